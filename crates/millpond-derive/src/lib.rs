@@ -1,0 +1,1 @@
+//! The `FromRow` derive macro of millpond.

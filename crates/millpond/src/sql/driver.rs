@@ -1,0 +1,200 @@
+//! The primitives that a database driver supplies. Caching, retries, transactions, deadlines and
+//! the choice of when to cancel or reset are all made above this line.
+//!
+//! Every future here may be dropped at any await. The link must then stay consistent: it reports
+//! [`Status::Busy`] until [`Link::finish`] has seen the abandoned work out, or [`Status::Broken`].
+
+use std::any::Any;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+pub use futures_util::future::BoxFuture;
+
+pub use super::class::{Class, Control, Dialect, Effect};
+use super::options::{Credentials, Proxy, TxOptions};
+pub use super::text::{Text, Texts};
+use crate::error::Result;
+use crate::value::{Row, Value};
+
+/// Opens connections to one database. There is one per pool.
+pub trait Driver: Any + Send + Sync {
+    /// Which SQL the database speaks.
+    fn dialect(&self) -> Dialect;
+
+    /// The pool's default name: host and database, with no secret.
+    fn label(&self) -> String;
+
+    /// Opens a connection; the pool bounds the time. Fails with `ConnectRejected` where waiting
+    /// cannot help, and otherwise with `Connect`.
+    fn connect(&self, dial: Dial) -> BoxFuture<'_, Result<Box<dyn Link>>>;
+}
+
+/// What a URL says: where to connect, and the parameters that are the pool's own.
+pub struct Located {
+    /// Connects to the database that the URL names.
+    pub driver: Box<dyn Driver>,
+    /// The parameters for which [`is_pool_parameter`] holds, in order.
+    pub pool_parameters: Vec<(String, String)>,
+}
+
+/// Whether a URL parameter belongs to the pool and not to the driver.
+pub fn is_pool_parameter(key: &str) -> bool {
+    key.starts_with("pool_") || matches!(key, "connect_timeout" | "statement_cache_capacity")
+}
+
+/// What the pool tells a driver for one connect.
+pub struct Dial {
+    /// From the `before_connect` hook. Whatever is set replaces the URL's.
+    pub credentials: Credentials,
+    /// The `proxy` setting.
+    pub proxy: Proxy,
+    /// The most statements that the pool keeps prepared on the connection.
+    pub statement_cache_capacity: usize,
+    /// The pool's classed SQL, for a driver that sees what borrowers send around the pool.
+    pub texts: Arc<Texts>,
+}
+
+/// What a connection is doing, as far as is known without asking the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Nothing is in flight, and no transaction is open.
+    Idle,
+    /// Nothing is in flight, and a transaction is open.
+    InTransaction,
+    /// Nothing is in flight, and the open transaction can only be rolled back.
+    InFailedTransaction,
+    /// Something is in flight, rows are unread, or the state is unknown until [`Link::finish`].
+    Busy,
+    /// The connection cannot be used again.
+    Broken,
+}
+
+/// What [`Link::reset`] achieved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restored {
+    /// The session is as at login, and prepared statements still work.
+    WithStatements,
+    /// The session is as at login, and its prepared statements are gone.
+    WithoutStatements,
+    /// Only a new connection would be clean.
+    Impossible,
+}
+
+/// A driver's handle on a prepared statement.
+pub type Prepared = Box<dyn Any + Send + Sync>;
+
+/// One run of a prepared statement.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    /// The SQL and its class.
+    pub text: &'a Arc<Text>,
+    /// What [`Link::prepare`] returned for it on this link.
+    pub prepared: &'a Prepared,
+    /// False when the statement is released straight after this run.
+    pub cached: bool,
+}
+
+/// What a write did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Done {
+    /// How many rows the statement inserted, matched for update, or deleted.
+    pub rows_affected: u64,
+    /// The key that an `INSERT` generated, on MySQL and SQLite. PostgreSQL has `RETURNING`.
+    pub last_insert_id: Option<i64>,
+}
+
+/// Stops a link's statement from outside it.
+pub trait Canceller: Send + Sync {
+    /// Asks the server to stop what is running, and resolves only once that request can no longer
+    /// hit a later statement. It does nothing while the link is idle or committing, may come too
+    /// early to work, and is then called again. After an error the link is closed.
+    fn cancel(&self) -> BoxFuture<'_, Result<()>>;
+}
+
+/// One open connection.
+///
+/// Calls that do I/O are made only when nothing is in flight, except `finish`, `post` and `close`.
+/// An error whose connection is dead has the kind `ConnectionLost`; one from a stopped statement
+/// has `Cancelled`. [`Error::with_proof_not_run`](crate::Error::with_proof_not_run) marks a
+/// `ConnectionLost`, `StalePlan` or `ReadOnly` of a statement that provably changed nothing.
+pub trait Link: Any + Send {
+    /// The state now, without I/O. It is asked around every statement, so it must be cheap.
+    fn status(&mut self) -> Status;
+
+    /// Whether the driver has itself seen session state change since [`Link::set_baseline`]:
+    /// in the server's replies, or in what a borrower did with the raw connection.
+    fn state_changed(&self) -> bool;
+
+    /// Takes the present session state as the clean one.
+    fn set_baseline(&mut self);
+
+    /// Whether a transaction pooler is in between, by the `proxy` setting or by detection.
+    fn behind_pooler(&self) -> bool {
+        false
+    }
+
+    /// Called after a `ReadOnly` error that the borrower did not bring on itself. Returns whether
+    /// a new connection might do better, having noted to try this host last.
+    fn demote(&mut self) -> bool {
+        false
+    }
+
+    /// The handle that stops this link's statements.
+    fn canceller(&self) -> Arc<dyn Canceller>;
+
+    /// Prepares one statement, without running it. A dropped future leaves none on the server
+    /// once `finish` has returned.
+    fn prepare<'a>(&'a mut self, text: &'a Arc<Text>) -> BoxFuture<'a, Result<Prepared>>;
+
+    /// Frees a statement on the server, with the next request or sooner, and without waiting.
+    fn release(&mut self, prepared: Prepared);
+
+    /// Runs a statement and discards its rows.
+    fn execute<'a>(&'a mut self, call: Call<'a>, params: &'a [Value])
+    -> BoxFuture<'a, Result<Done>>;
+
+    /// Runs a statement and collects its rows.
+    fn query<'a>(
+        &'a mut self,
+        call: Call<'a>,
+        params: &'a [Value],
+    ) -> BoxFuture<'a, Result<Vec<Row>>>;
+
+    /// Starts a statement whose rows [`Link::poll_row`] then yields. The link is busy until they
+    /// end or `finish` discards them.
+    fn open_cursor<'a>(
+        &'a mut self,
+        call: Call<'a>,
+        params: &'a [Value],
+    ) -> BoxFuture<'a, Result<()>>;
+
+    /// The cursor's next row, in flat memory. An error ends the rows.
+    fn poll_row(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Row>>>;
+
+    /// Runs any number of statements without parameters, and discards their rows.
+    fn script<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, Result<()>>;
+
+    /// Opens a transaction, in one round trip.
+    fn begin(&mut self, options: TxOptions) -> BoxFuture<'_, Result<()>>;
+
+    /// Queues a rollback script behind whatever is in flight, discarding unread rows, and returns
+    /// at once. It runs even if the link is not polled again, and before any later request.
+    /// `ROLLBACK` outside a transaction is no failure. After any other failure the link is
+    /// `InFailedTransaction` or `Broken`.
+    fn post(&mut self, sql: &str);
+
+    /// Waits until nothing is in flight and the status is known, discarding rows and errors.
+    /// Afterwards the link is not `Busy`.
+    fn finish(&mut self) -> BoxFuture<'_, ()>;
+
+    /// One round trip that changes nothing.
+    fn ping(&mut self) -> BoxFuture<'_, Result<()>>;
+
+    /// Returns the session to its state at login. No transaction is open.
+    fn reset(&mut self) -> BoxFuture<'_, Result<Restored>>;
+
+    /// Says goodbye and waits until the server has let go. Dropping a link, or this future, cuts
+    /// it at once without blocking, even outside a runtime.
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()>;
+}
