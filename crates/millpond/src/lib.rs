@@ -9,4 +9,8 @@ pub use error::{BoxError, Error, ErrorKind, Result};
 pub use sql::driver;
 pub use sql::options::{Credentials, Isolation, Proxy, Reset, TxOptions};
 
-pub use value::{Row, Value};
+pub use millpond_derive::FromRow;
+#[cfg(feature = "serde_json")]
+pub use value::Json;
+pub use value::{Cell, Column, ColumnIndex, Field, FromRow, Row};
+pub use value::{Date, FromValue, Params, Time, Timestamp, ToValue, Value};

@@ -151,8 +151,11 @@ pub trait Link: Any + Send {
     fn release(&mut self, prepared: Prepared);
 
     /// Runs a statement and discards its rows.
-    fn execute<'a>(&'a mut self, call: Call<'a>, params: &'a [Value])
-    -> BoxFuture<'a, Result<Done>>;
+    fn execute<'a>(
+        &'a mut self,
+        call: Call<'a>,
+        params: &'a [Value],
+    ) -> BoxFuture<'a, Result<Done>>;
 
     /// Runs a statement and collects its rows.
     fn query<'a>(
