@@ -1,0 +1,161 @@
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::certificates::{CERTIFICATE_USER, Certificates};
+use crate::daemon::Daemon;
+use crate::programs::{self, must_run};
+use crate::server::{Database, Kind, PASSWORD, Server, USER};
+
+const SOCKET: &str = "mysql.sock";
+
+// A commit reaches the operating system but not the disk, which is enough to survive a kill.
+const STORAGE: [&str; 6] = [
+    "--innodb-flush-log-at-trx-commit=2",
+    "--innodb-flush-method=nosync",
+    "--innodb-doublewrite=0",
+    "--innodb-use-native-aio=0",
+    "--innodb-buffer-pool-size=32M",
+    "--innodb-log-file-size=16M",
+];
+
+/// A MariaDB server, or Oracle's MySQL when `MILLPOND_MYSQLD` holds the path of its `mysqld`.
+///
+/// Most of its methods are those of [`Server`].
+pub struct MySql {
+    daemon: Daemon,
+    certificates: Certificates,
+    port: u16,
+}
+
+impl MySql {
+    /// The server that all tests of this process share. Do not stop or reconfigure it.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<MySql> = LazyLock::new(MySql::start);
+        &SHARED
+    }
+
+    /// Starts a server of the caller's own.
+    pub fn start() -> Self {
+        let daemon = Daemon::new("mysql", "KILL");
+        let certificates = Certificates::write(&daemon);
+        initialise(&daemon);
+        let port = launch(&daemon, &certificates, None);
+        let server = Self { daemon, certificates, port };
+        server.sql(&format!(
+            "CREATE USER {USER} IDENTIFIED BY '{PASSWORD}';
+             CREATE USER {CERTIFICATE_USER} REQUIRE X509;
+             GRANT ALL ON *.* TO {USER}, {CERTIFICATE_USER} WITH GRANT OPTION"
+        ));
+        server
+    }
+
+    /// Whether this is MariaDB rather than Oracle's MySQL.
+    pub fn is_mariadb(&self) -> bool {
+        oracle_mysqld().is_none()
+    }
+}
+
+impl Server for MySql {
+    fn port(&self) -> u16 {
+        self.port
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.daemon.folder().join(SOCKET)
+    }
+
+    fn certificates(&self) -> &Certificates {
+        &self.certificates
+    }
+
+    fn database_named(&self, name: &str) -> Database {
+        Database::new(Kind::MySql, self.daemon.folder(), self.port, name)
+    }
+
+    fn sql(&self, sql: &str) -> String {
+        self.database_named("mysql").sql(sql)
+    }
+
+    fn log(&self) -> String {
+        self.daemon.log()
+    }
+
+    fn stop(&self) {
+        self.daemon.stop("TERM");
+    }
+
+    fn kill(&self) {
+        self.daemon.kill();
+    }
+
+    fn restart(&self) {
+        self.stop();
+        launch(&self.daemon, &self.certificates, Some(self.port));
+    }
+}
+
+fn oracle_mysqld() -> Option<PathBuf> {
+    env::var_os("MILLPOND_MYSQLD").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+fn path_option(name: &str, path: &Path) -> String {
+    format!("--{name}={}", path.display())
+}
+
+fn server_command(daemon: &Daemon, program: &Path) -> Command {
+    let mut command = daemon.command(program);
+    command.arg("--no-defaults").arg(path_option("datadir", &daemon.folder().join("data")));
+    // A starting server deletes the temporary tables that it finds, even another server's.
+    command.arg(path_option("tmpdir", daemon.folder())).args(STORAGE);
+    command
+}
+
+fn initialise(daemon: &Daemon) {
+    match oracle_mysqld() {
+        Some(mysqld) => must_run(server_command(daemon, &mysqld).arg("--initialize-insecure")),
+        None => must_run(server_command(daemon, &programs::find(&["mariadb-install-db"])).args([
+            "--auth-root-authentication-method=normal",
+            "--skip-test-db",
+            "--skip-name-resolve",
+            "--debug-no-sync",
+        ])),
+    };
+}
+
+fn launch(daemon: &Daemon, certificates: &Certificates, port: Option<u16>) -> u16 {
+    let (program, own_options) = match oracle_mysqld() {
+        Some(mysqld) => (mysqld, ["--mysqlx=OFF", "--skip-log-bin"]),
+        None => (programs::find(&["mariadbd"]), ["--debug-no-sync", "--key-buffer-size=1M"]),
+    };
+    let command = |port| {
+        let mut server = server_command(daemon, &program);
+        server.args(own_options).args([
+            "--bind-address=127.0.0.1",
+            "--skip-name-resolve",
+            "--max-connections=300",
+            "--max-connect-errors=1000000",
+            "--character-set-server=utf8mb4",
+            &format!("--port={port}"),
+            &path_option("socket", &daemon.folder().join(SOCKET)),
+            &path_option("ssl-ca", &certificates.ca),
+            &path_option("ssl-cert", &certificates.server_cert),
+            &path_option("ssl-key", &certificates.server_key),
+        ]);
+        server
+    };
+    let ready = |_| {
+        daemon.folder().join(SOCKET).exists()
+            && programs::run(&mut admin_client(daemon.folder(), "mysql"), "").is_ok()
+    };
+    daemon.start(port, command, ready)
+}
+
+pub(crate) fn admin_client(folder: &Path, database: &str) -> Command {
+    let mut client = programs::command(programs::find(&["mariadb", "mysql"]));
+    client.args(["--no-defaults", "--user=root", "--batch", "--raw", "--skip-column-names"]);
+    client.args(["--default-character-set=utf8mb4", &path_option("socket", &folder.join(SOCKET))]);
+    client.arg(database);
+    client
+}
