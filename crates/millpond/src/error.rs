@@ -153,6 +153,14 @@ impl Error {
         self
     }
 
+    /// Changes the kind and the message, keeping code and source.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn reworded(mut self, kind: ErrorKind, message: String) -> Self {
+        self.0.kind = kind;
+        self.0.message = message;
+        self
+    }
+
     pub(crate) fn config(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Config, message)
     }

@@ -1,0 +1,4 @@
+//! The PostgreSQL driver.
+
+mod config;
+mod dial;
