@@ -146,6 +146,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
     /// Changes the kind and puts `context` before the message, keeping code and source.
     pub(crate) fn recast(mut self, kind: ErrorKind, context: impl fmt::Display) -> Self {
         self.0.kind = kind;

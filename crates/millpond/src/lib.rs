@@ -2,10 +2,18 @@
 
 mod drivers;
 mod error;
+mod exchange;
+mod observe;
+mod pool;
 mod sql;
 mod value;
 
 pub use error::{BoxError, Error, ErrorKind, Result};
+pub use observe::{Closes, Histogram, Stats};
+pub use pool::{
+    Activity, Condition, Holder, HookFuture, Lease, Manager, Pool, PoolBuilder, QueueOrder,
+    Settings,
+};
 pub use sql::driver;
 pub use sql::options::{Credentials, Isolation, Proxy, Reset, TxOptions};
 

@@ -1,0 +1,214 @@
+//! The waiters, their answers, and the account of their waiting. Always used under a lock.
+
+use std::task::{Poll, Waker};
+
+use super::Joined;
+use super::line::Line;
+use super::order::Order;
+
+/// Why a waiter gets no item.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    Closed,
+    /// The queue was full.
+    Overloaded,
+    TimedOut,
+    /// No item can be made.
+    Hopeless,
+}
+
+/// Someone who wants to wait.
+#[derive(Clone, Copy)]
+pub(crate) struct Arrival<W> {
+    pub label: W,
+    /// When it first asked, which decides its place and its timeout.
+    pub since: u64,
+    pub now: u64,
+    /// How many more items could be made. With that many ahead of it, it waits at the cap.
+    pub headroom: usize,
+    /// It was given an item that turned out unfit, and gets its place back.
+    pub returning: bool,
+    /// `Some(at_cap)` if it has been counted as a waiter before.
+    pub counted: Option<bool>,
+}
+
+/// The queue at one moment. Times include the waits still in progress.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Summary {
+    pub waiting: usize,
+    pub oldest_since: Option<u64>,
+    pub newest_first: bool,
+    pub waits: u64,
+    pub wait_nanos: u128,
+    pub waits_at_cap: u64,
+    pub wait_nanos_at_cap: u128,
+}
+
+pub(super) struct Queue<T, W> {
+    line: Line<Waiter<T, W>>,
+    /// Of waits below the cap, and of those at it.
+    tallies: [Tally; 2],
+    order: Order,
+    max_waiters: usize,
+    closed: bool,
+}
+
+struct Waiter<T, W> {
+    /// `Err` while it is still in line.
+    answer: Result<Result<Box<T>, Refusal>, Waker>,
+    label: W,
+    since: u64,
+    joined: u64,
+    at_cap: bool,
+}
+
+/// The time waited is the sum of all ends less the sum of all starts, with now as the end of
+/// each wait in progress.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    ends_less_starts: i128,
+    count: u64,
+    in_progress: u32,
+}
+
+impl Tally {
+    fn nanos(&self, now: u64) -> u128 {
+        let total = self.ends_less_starts + i128::from(self.in_progress) * i128::from(now);
+        total.try_into().unwrap_or(0)
+    }
+}
+
+impl<T, W: Copy> Queue<T, W> {
+    pub fn new() -> Self {
+        Self {
+            line: Line::new(),
+            tallies: Default::default(),
+            order: Order::default(),
+            max_waiters: usize::MAX,
+            closed: false,
+        }
+    }
+
+    pub fn configure(&mut self, max_waiters: usize, adaptive: bool) {
+        self.max_waiters = max_waiters;
+        self.order.adaptive = adaptive;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.line.len() == 0
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub fn join(&mut self, arrival: Arrival<W>, waker: &Waker) -> Joined<T> {
+        let Arrival { label, since, now, .. } = arrival;
+        let ahead = self.line.len();
+        let reaches_cap = ahead >= arrival.headroom;
+        // Those for whom an item can still be made are not what the limit is for.
+        if ahead >= self.max_waiters && reaches_cap && arrival.counted.is_none() {
+            return Joined::Refused(Refusal::Overloaded);
+        }
+        let at_cap = arrival.counted.unwrap_or(reaches_cap);
+        let tally = &mut self.tallies[usize::from(at_cap)];
+        tally.count += u64::from(arrival.counted.is_none());
+        tally.in_progress += 1;
+        tally.ends_less_starts -= i128::from(now);
+
+        let before = if arrival.returning { self.last_older_than(since) } else { self.line.last() };
+        let waiter = Waiter { answer: Err(waker.clone()), label, since, joined: now, at_cap };
+        Joined::Waiting { place: self.line.insert_after(before, waiter), at_cap }
+    }
+
+    /// Searches from the end that is being served, which is the one that the caller came from.
+    fn last_older_than(&self, since: u64) -> Option<usize> {
+        let older = |&place: &usize| self.line.get(place).since < since;
+        if self.order.is_newest_first(since) {
+            self.line.backwards().find(older)
+        } else {
+            self.line.forwards().take_while(older).last()
+        }
+    }
+
+    /// Gives `item` to the next waiter, or back if there is none.
+    pub fn grant(&mut self, item: Box<T>, now: u64) -> Result<Option<Waker>, Box<T>> {
+        let newest = self.order.grants_newest(now);
+        match if newest { self.line.last() } else { self.line.first() } {
+            Some(place) => Ok(self.answer(place, Ok(item), now)),
+            None => Err(item),
+        }
+    }
+
+    pub fn poll(&mut self, place: usize, waker: &Waker) -> Poll<Result<Box<T>, Refusal>> {
+        if let Err(stored) = &mut self.line.get_mut(place).answer {
+            stored.clone_from(waker);
+            return Poll::Pending;
+        }
+        self.line.remove(place).answer.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    pub fn leave(&mut self, place: usize, now: u64) -> Option<Box<T>> {
+        if self.line.get(place).answer.is_err() {
+            self.order.gave_up(self.line.first() == Some(place), now);
+            self.step_out(place, now);
+        }
+        self.line.remove(place).answer.ok()?.ok()
+    }
+
+    pub fn refuse(&mut self, cutoff: u64, why: Refusal, now: u64) -> Vec<Waker> {
+        let mut wakers = Vec::new();
+        while let Some(place) = self.line.first().filter(|&p| self.line.get(p).since <= cutoff) {
+            self.order.gave_up(true, now);
+            wakers.extend(self.answer(place, Err(why), now));
+        }
+        wakers
+    }
+
+    pub fn close(&mut self, now: u64) -> Vec<Waker> {
+        self.closed = true;
+        self.refuse(u64::MAX, Refusal::Closed, now)
+    }
+
+    fn answer(&mut self, place: usize, answer: Result<Box<T>, Refusal>, now: u64) -> Option<Waker> {
+        self.step_out(place, now);
+        std::mem::replace(&mut self.line.get_mut(place).answer, Ok(answer)).err()
+    }
+
+    fn step_out(&mut self, place: usize, now: u64) {
+        self.line.unlink(place);
+        let waiter = self.line.get(place);
+        let tally = &mut self.tallies[usize::from(waiter.at_cap)];
+        tally.in_progress -= 1;
+        tally.ends_less_starts += i128::from(now.max(waiter.joined));
+        if self.is_empty() {
+            self.order.emptied();
+        }
+    }
+
+    pub fn wakers(&self) -> Vec<Waker> {
+        let waker = |place| self.line.get(place).answer.as_ref().err().cloned();
+        self.line.forwards().filter_map(waker).collect()
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = W> {
+        self.line.forwards().map(|place| self.line.get(place).label)
+    }
+
+    pub fn summary(&self, now: u64) -> Summary {
+        let [below_cap, at_cap] = self.tallies;
+        Summary {
+            waiting: self.line.len(),
+            oldest_since: self.line.first().map(|place| self.line.get(place).since),
+            newest_first: self.order.is_newest_first(now),
+            waits: below_cap.count + at_cap.count,
+            wait_nanos: below_cap.nanos(now) + at_cap.nanos(now),
+            waits_at_cap: at_cap.count,
+            wait_nanos_at_cap: at_cap.nanos(now),
+        }
+    }
+
+    pub fn trim(&mut self) {
+        self.line.trim();
+    }
+}

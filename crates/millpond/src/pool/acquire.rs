@@ -1,0 +1,197 @@
+//! From asking for a connection to holding a lease.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::task::{self, coop};
+use tokio::time::timeout;
+
+use super::entry::Entry;
+use super::hooks::{Hook, accepts};
+use super::shared::{Caller, Shared};
+use super::{Lease, Manager, Site};
+use crate::error::Result;
+use crate::exchange::{Arrival, Joined, Refusal};
+use crate::observe::CloseReason;
+
+enum Fitness {
+    Fit,
+    NeedsPing,
+    Unfit(CloseReason),
+}
+
+impl<M: Manager> Shared<M> {
+    pub async fn acquire(self: &Arc<Self>, site: Site) -> Result<Lease<M>> {
+        // An acquire that is always ready would otherwise starve the other tasks on its thread.
+        coop::consume_budget().await;
+        let since = self.clock.now();
+        let mut wait =
+            Wait { shared: self, site, since, returning: false, counted: None, place: None };
+        let mut now = since;
+        loop {
+            let mut entry = match self.take_idle() {
+                Some(entry) => entry,
+                None => {
+                    let granted = (&mut wait).await;
+                    now = self.clock.now();
+                    granted.map_err(|why| self.refusal(why, now.saturating_sub(since), site))?
+                }
+            };
+            if self.hooks.before_acquire.is_none()
+                && let Fitness::Fit = self.fitness(&mut entry, since, now)
+            {
+                return Ok(Lease::new(entry, site, since, now));
+            }
+            // Boxed to keep each waiter small.
+            if let Some(lease) = Box::pin(self.vet(entry, site, since)).await {
+                return Ok(lease);
+            }
+            wait.returning = true;
+            now = self.clock.now();
+            if self.time_left(since, now).is_zero() {
+                return Err(self.refusal(Refusal::TimedOut, now.saturating_sub(since), site));
+            }
+        }
+    }
+
+    pub async fn try_acquire(self: &Arc<Self>, site: Site) -> Result<Option<Lease<M>>> {
+        coop::consume_budget().await;
+        let since = self.clock.now();
+        while let Some(entry) = self.take_idle() {
+            if let Some(lease) = self.vet(entry, site, since).await {
+                return Ok(Some(lease));
+            }
+        }
+        let closed = self.state().closed;
+        if closed { Err(self.refusal(Refusal::Closed, 0, site)) } else { Ok(None) }
+    }
+
+    fn time_left(&self, since: u64, now: u64) -> Duration {
+        let waited = Duration::from_nanos(now.saturating_sub(since));
+        self.state().settings.acquire_timeout.saturating_sub(waited)
+    }
+
+    #[inline]
+    fn fitness(&self, entry: &mut Entry<M>, since: u64, now: u64) -> Fitness {
+        let meter = &*entry.claim.home.meter;
+        if let Some(reason) = self.outlived(meter, now) {
+            return Fitness::Unfit(reason);
+        }
+        if !self.manager.is_alive(&mut entry.connection) {
+            return Fitness::Unfit(CloseReason::Broken);
+        }
+        let verified_at = meter.verified_at.get();
+        let in_doubt = now.saturating_sub(verified_at) >= self.hot.ping_after_idle.load(Relaxed)
+            || meter.deaths_seen.get() != self.hot.deaths.load(Relaxed);
+        if in_doubt && !(entry.pinged && verified_at >= since) {
+            Fitness::NeedsPing
+        } else {
+            Fitness::Fit
+        }
+    }
+
+    /// Does whatever stands between a connection and its lease. `None` means try another.
+    async fn vet(&self, mut entry: Box<Entry<M>>, site: Site, since: u64) -> Option<Lease<M>> {
+        loop {
+            match self.fitness(&mut entry, since, self.clock.now()) {
+                Fitness::Fit => break,
+                Fitness::NeedsPing => entry = entry.ping_for_caller().await?,
+                Fitness::Unfit(reason) => {
+                    entry.retire(reason);
+                    return None;
+                }
+            }
+        }
+        if let Some(hook) = &self.hooks.before_acquire {
+            entry = self.ask(hook, entry, since).await?;
+        }
+        Some(Lease::new(entry, site, since, self.clock.now()))
+    }
+
+    async fn ask(
+        &self,
+        hook: &Hook<M::Connection>,
+        entry: Box<Entry<M>>,
+        since: u64,
+    ) -> Option<Box<Entry<M>>> {
+        /// Rejects the connection unless it is taken back: a hook cut short may have left anything.
+        struct OnTrial<M: Manager>(Option<Box<Entry<M>>>);
+
+        impl<M: Manager> Drop for OnTrial<M> {
+            fn drop(&mut self) {
+                if let Some(entry) = self.0.take() {
+                    entry.retire(CloseReason::Rejected);
+                }
+            }
+        }
+
+        let mut trial = OnTrial(Some(entry));
+        let limit = self.time_left(since, self.clock.now());
+        let answer = timeout(limit, hook(&mut trial.0.as_mut()?.connection)).await.ok()?;
+        accepts("before_acquire", answer).then(|| trial.0.take())?
+    }
+}
+
+/// A caller's stay in the queue. It can be awaited again after an unfit grant.
+struct Wait<'a, M: Manager> {
+    shared: &'a Arc<Shared<M>>,
+    site: Site,
+    since: u64,
+    returning: bool,
+    counted: Option<bool>,
+    place: Option<usize>,
+}
+
+impl<M: Manager> Future for Wait<'_, M> {
+    type Output = Result<Box<Entry<M>>, Refusal>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { shared, site, since, returning, counted, .. } = *self;
+        // Asked on every poll, since the runtime that ran the keeper may have ended.
+        shared.start_keeper();
+        if let Some(place) = self.place {
+            let answer = ready!(shared.exchange.poll(place, cx.waker()));
+            self.place = None;
+            return Poll::Ready(answer);
+        }
+        let arrival = Arrival {
+            label: Caller { site, task: task::try_id() },
+            since,
+            now: if returning { shared.clock.now() } else { since },
+            headroom: shared.hot.headroom.load(Relaxed),
+            returning,
+            counted,
+        };
+        match shared.exchange.join(arrival, cx.waker()) {
+            Joined::Served(entry) => Poll::Ready(Ok(entry)),
+            Joined::Refused(why) => Poll::Ready(Err(why)),
+            Joined::Waiting { place, at_cap } => {
+                self.place = Some(place);
+                self.counted = Some(at_cap);
+                // The keeper's next wake is early enough for any newcomer's timeout.
+                if returning || shared.hot.can_grow.load(Relaxed) {
+                    shared.wake_keeper.notify_one();
+                }
+                // The keeper may have died between the look above and the join.
+                shared.start_keeper();
+                Poll::Pending
+            }
+        }
+    }
+}
+
+impl<M: Manager> Drop for Wait<'_, M> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(place) = self.place {
+            let now = self.shared.clock.now();
+            self.shared.reports.cancelled.fetch_add(1, Relaxed);
+            if let Some(granted) = self.shared.exchange.leave(place, now) {
+                self.shared.shelve(granted, now);
+            }
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! The one place where the pool reads the time, as nanoseconds since it opened.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+/// A time that never comes, or a span that never ends.
+pub(super) const NEVER: u64 = u64::MAX;
+
+pub(super) fn nanos(span: Duration) -> u64 {
+    span.as_nanos().try_into().unwrap_or(NEVER)
+}
+
+/// Reads the processor's counter, which is several times cheaper than `Instant`, unless tokio's
+/// time is paused, as it is in tests, in which case it follows that.
+pub(super) struct Clock {
+    counter: quanta::Clock,
+    counter_start: u64,
+    tokio_start: tokio::time::Instant,
+    follows_tokio: AtomicBool,
+}
+
+impl Clock {
+    pub fn new() -> Self {
+        let counter = quanta::Clock::new();
+        let clock = Self {
+            counter_start: counter.raw(),
+            counter,
+            tokio_start: tokio::time::Instant::now(),
+            follows_tokio: AtomicBool::new(false),
+        };
+        clock.notice_pause();
+        clock
+    }
+
+    #[inline]
+    pub fn now(&self) -> u64 {
+        if self.follows_tokio.load(Relaxed) {
+            return nanos(self.tokio_start.elapsed());
+        }
+        self.counter.delta_as_nanos(self.counter_start, self.counter.raw())
+    }
+
+    /// tokio does not say whether it is paused, but its time then falls outside two readings of
+    /// the system's.
+    pub fn notice_pause(&self) {
+        let before = std::time::Instant::now();
+        let tokio = tokio::time::Instant::now().into_std();
+        if !(before..=std::time::Instant::now()).contains(&tokio) {
+            self.follows_tokio.store(true, Relaxed);
+        }
+    }
+}

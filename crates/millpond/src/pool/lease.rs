@@ -1,0 +1,124 @@
+//! A borrowed connection, and its return.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::entry::Entry;
+use super::meter::Meter;
+use super::{Activity, Condition, Manager, Site};
+use crate::observe::CloseReason;
+
+/// A connection borrowed from a [`Pool`](crate::Pool). Dropping it gives the connection back,
+/// without blocking; if the thread is panicking, the connection is closed instead.
+pub struct Lease<M: Manager> {
+    /// `None` only while the lease is being consumed.
+    entry: Option<Box<Entry<M>>>,
+}
+
+const HELD: &str = "a lease holds its connection until it is consumed";
+
+impl<M: Manager> Lease<M> {
+    #[inline]
+    pub(super) fn new(mut entry: Box<Entry<M>>, site: Site, asked_at: u64, now: u64) -> Self {
+        entry.pinged = false;
+        entry.claim.home.meter.start_lease(site, asked_at, now);
+        Self { entry: Some(entry) }
+    }
+
+    /// Closes the connection instead of giving it back.
+    pub fn discard(self) {
+        self.end().retire(CloseReason::Rejected);
+    }
+
+    /// Takes the connection out of the pool for good, which frees its slot.
+    pub fn detach(self) -> M::Connection {
+        let Entry { connection, mut claim, .. } = *self.end();
+        let home = claim.home.clone();
+        claim.close(&mut home.shared.state(), CloseReason::Detached);
+        connection
+    }
+
+    /// Exempts this lease from leak reports.
+    #[must_use]
+    pub fn long_lived(self) -> Self {
+        self.exempt();
+        self
+    }
+
+    pub(crate) fn exempt(&self) {
+        self.meter().long_lived.store(true, Relaxed);
+    }
+
+    /// Says what the borrower is doing, for the stats and for errors that list the holders.
+    pub(crate) fn report(&self, activity: Activity) {
+        let home = &self.entry().claim.home;
+        home.meter.start_activity(activity, home.shared.clock.now());
+    }
+
+    pub(crate) fn meter(&self) -> &std::sync::Arc<Meter> {
+        &self.entry().claim.home.meter
+    }
+
+    /// Retires every connection of the pool that this lease is from.
+    pub(crate) fn reset_pool(&self) {
+        self.entry().claim.home.shared.retire_all();
+    }
+
+    #[inline]
+    fn entry(&self) -> &Entry<M> {
+        self.entry.as_ref().expect(HELD)
+    }
+
+    fn end(mut self) -> Box<Entry<M>> {
+        let entry = self.entry.take().expect(HELD);
+        let home = &entry.claim.home;
+        home.meter.end_lease(home.shared.clock.now());
+        entry
+    }
+}
+
+impl<M: Manager> Drop for Lease<M> {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(mut entry) = self.entry.take() else { return };
+        // Once the entry is shelved another thread may close it, so the pool is held apart.
+        let home = entry.claim.home.clone();
+        let shared = &*home.shared;
+        let now = shared.clock.now();
+        home.meter.end_lease(now);
+        if std::thread::panicking() {
+            return entry.retire(CloseReason::Rejected);
+        }
+        let judge = AssertUnwindSafe(|| shared.manager.condition(&mut entry.connection));
+        match catch_unwind(judge).unwrap_or(Condition::Broken) {
+            Condition::Clean if shared.hooks.after_release.is_none() => shared.shelve(entry, now),
+            Condition::Broken => entry.retire(CloseReason::Broken),
+            condition => entry.clean(condition),
+        }
+    }
+}
+
+impl<M: Manager> Deref for Lease<M> {
+    type Target = M::Connection;
+
+    #[inline]
+    fn deref(&self) -> &M::Connection {
+        &self.entry().connection
+    }
+}
+
+impl<M: Manager> DerefMut for Lease<M> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut M::Connection {
+        &mut self.entry.as_mut().expect(HELD).connection
+    }
+}
+
+impl<M: Manager> fmt::Debug for Lease<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let site = self.meter().site.load().map(ToString::to_string).unwrap_or_default();
+        write!(f, "Lease({site})")
+    }
+}

@@ -1,0 +1,129 @@
+//! What is known about one slot. Only whoever holds the slot's connection writes it, so nothing
+//! here needs a locked instruction; anyone may read it.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use crossbeam_utils::atomic::AtomicCell;
+use tokio::task;
+
+use super::Site;
+use super::holders::Activity;
+use crate::observe::Histogram;
+
+/// A number with one writer at a time.
+#[derive(Default)]
+pub(crate) struct Figure(AtomicU64);
+
+impl Figure {
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Timings {
+    nanos: Figure,
+    counts: [Figure; Histogram::BUCKETS],
+}
+
+impl Timings {
+    #[inline]
+    pub fn record(&self, nanos: u64) {
+        self.nanos.add(nanos);
+        self.counts[Histogram::bucket_of(nanos)].add(1);
+    }
+
+    pub fn add_to(&self, histogram: &mut Histogram) {
+        histogram.absorb(self.nanos.get(), self.counts.iter().map(Figure::get));
+    }
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Meter {
+    // The present connection.
+    pub(super) open: AtomicBool,
+    pub(super) born: Figure,
+    /// Its share of the lifetime jitter, out of 2^32.
+    pub(super) jitter_draw: Figure,
+    pub(super) generation: Figure,
+    /// The pool's count of deaths when this connection last answered a ping.
+    pub(super) deaths_seen: Figure,
+    pub(super) returned_at: Figure,
+    /// When it last gave a sign of life: its last return or ping.
+    pub(super) verified_at: Figure,
+
+    // The present lease.
+    pub(super) site: AtomicCell<Option<Site>>,
+    pub(super) task: AtomicCell<Option<task::Id>>,
+    pub(super) leased_at: Figure,
+    pub(super) long_lived: AtomicBool,
+    pub(super) activity: AtomicCell<Activity>,
+    pub(super) activity_since: Figure,
+
+    // Totals for the slot, over all its connections.
+    pub(super) acquires: Timings,
+    pub(super) holds: Timings,
+    pub(super) sql_nanos: Figure,
+    pub statements: Figure,
+    pub cache_hits: Figure,
+    pub cache_misses: Figure,
+    pub resets: Figure,
+    pub retries: Figure,
+}
+
+impl Meter {
+    #[inline]
+    pub(super) fn start_lease(&self, site: Site, asked_at: u64, now: u64) {
+        self.acquires.record(now.saturating_sub(asked_at));
+        self.leased_at.set(now);
+        self.activity_since.set(now);
+        self.activity.store(Activity::Held);
+        self.long_lived.store(false, Relaxed);
+        self.task.store(task::try_id());
+        self.site.store(Some(site));
+    }
+
+    #[inline]
+    pub(super) fn end_lease(&self, now: u64) {
+        self.site.store(None);
+        self.end_activity(now);
+        self.holds.record(now.saturating_sub(self.leased_at.get()));
+        self.returned_at.set(now);
+        self.verified_at.set(now);
+    }
+
+    pub(super) fn start_activity(&self, activity: Activity, now: u64) {
+        self.end_activity(now);
+        self.activity.store(activity);
+        self.activity_since.set(now);
+        // A lease may be passed between tasks.
+        self.task.store(task::try_id());
+    }
+
+    #[inline]
+    fn end_activity(&self, now: u64) {
+        if self.activity.load() == Activity::Running {
+            self.activity.store(Activity::Idle);
+            self.sql_nanos.add(now.saturating_sub(self.activity_since.get()));
+        }
+    }
+
+    /// When the connection's life ends.
+    #[inline]
+    pub(super) fn expiry(&self, lifetime: u64, jitter: u64) -> u64 {
+        let cut = (u128::from(jitter) * u128::from(self.jitter_draw.get())) >> 32;
+        self.born.get().saturating_add(lifetime.saturating_sub(cut as u64))
+    }
+}

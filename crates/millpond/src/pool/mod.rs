@@ -1,0 +1,177 @@
+//! A pool of anything that a [`Manager`] can open.
+
+mod acquire;
+mod builder;
+mod clock;
+mod entry;
+mod holders;
+mod hooks;
+mod keeper;
+mod lease;
+mod manager;
+mod meter;
+mod policy;
+mod report;
+mod settings;
+mod shared;
+mod upkeep;
+
+use std::fmt;
+use std::panic::Location;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout, timeout_at};
+
+pub use builder::PoolBuilder;
+pub(crate) use builder::setting_methods;
+pub use holders::{Activity, Holder};
+pub use hooks::HookFuture;
+pub(crate) use hooks::Hooks;
+pub use lease::Lease;
+pub use manager::{Condition, Manager};
+pub use settings::{QueueOrder, Settings};
+pub(crate) use settings::{parse_choice, parse_count, parse_optional_time};
+use shared::Shared;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::observe::Stats;
+
+/// The line of the user's code that asked for a connection.
+pub(crate) type Site = &'static Location<'static>;
+
+/// A pool of connections made by `M`. Clones share one pool, and dropping the last one closes it.
+pub struct Pool<M: Manager> {
+    shared: Arc<Shared<M>>,
+    _owner: Arc<Owner<M>>,
+}
+
+/// Counts the handles apart from the leases and jobs, which also keep [`Shared`] alive.
+struct Owner<M: Manager>(Arc<Shared<M>>);
+
+impl<M: Manager> Drop for Owner<M> {
+    fn drop(&mut self) {
+        self.0.shut();
+    }
+}
+
+impl<M: Manager> Pool<M> {
+    /// Starts to describe a pool.
+    pub fn builder(manager: M) -> PoolBuilder<M> {
+        PoolBuilder::new(manager)
+    }
+
+    /// `settings` must have passed [`Settings::check`].
+    pub(crate) fn new(manager: M, settings: Settings, hooks: Hooks<M::Connection>) -> Self {
+        let shared = Arc::new(Shared::new(manager, settings, hooks));
+        shared.start_filling();
+        Self { _owner: Arc::new(Owner(shared.clone())), shared }
+    }
+
+    /// Leases a connection, waiting in turn for up to `acquire_timeout`.
+    #[track_caller]
+    pub fn acquire(&self) -> impl Future<Output = Result<Lease<M>>> + Send {
+        self.shared.acquire(Location::caller())
+    }
+
+    /// Like [`acquire`](Self::acquire), for a caller with `limit` to spend on waiting and working
+    /// together. It waits for at most the `acquire_budget` share of that.
+    #[track_caller]
+    pub fn acquire_within(&self, limit: Duration) -> impl Future<Output = Result<Lease<M>>> + Send {
+        self.acquire_by(Location::caller(), Instant::now().checked_add(limit))
+    }
+
+    pub(crate) async fn acquire_by(
+        &self,
+        site: Site,
+        deadline: Option<Instant>,
+    ) -> Result<Lease<M>> {
+        let Some(deadline) = deadline else { return self.shared.acquire(site).await };
+        let now = Instant::now();
+        let budget = self.shared.hot.budget_of(deadline.saturating_duration_since(now));
+        if budget.is_zero() {
+            let message = "the deadline had passed before the call began";
+            return Err(Error::new(ErrorKind::DeadlineExceeded, message));
+        }
+        // The wait stays in the queue until the error is built, so that it is part of the picture.
+        let mut wait = pin!(self.shared.acquire(site));
+        timeout_at(now + budget, &mut wait).await.unwrap_or_else(|_| {
+            Err(self.shared.exhausted(ErrorKind::DeadlineExceeded, budget, site))
+        })
+    }
+
+    /// Leases an idle connection, or gives `None`. It never queues and never opens a connection;
+    /// it waits only for a ping or the `before_acquire` hook.
+    #[track_caller]
+    pub fn try_acquire(&self) -> impl Future<Output = Result<Option<Lease<M>>>> + Send {
+        self.try_acquire_at(Location::caller())
+    }
+
+    pub(crate) async fn try_acquire_at(&self, site: Site) -> Result<Option<Lease<M>>> {
+        self.shared.try_acquire(site).await
+    }
+
+    /// Retires every present connection: idle ones now, the rest when they return.
+    pub fn reset(&self) {
+        self.shared.retire_all();
+    }
+
+    /// Refuses all waiters and later callers, and waits up to `grace` for every connection to
+    /// return and close. The error lists the leases that are still out.
+    pub async fn close(&self, grace: Duration) -> Result<()> {
+        self.shared.shut();
+        match timeout(grace, self.shared.drained()).await {
+            Ok(()) => Ok(()),
+            Err(_) => self.shared.unreturned(grace).map_or(Ok(()), Err),
+        }
+    }
+
+    /// Whether [`close`](Self::close) has been called.
+    pub fn is_closed(&self) -> bool {
+        self.shared.state().closed
+    }
+
+    /// The settings in effect.
+    pub fn settings(&self) -> Settings {
+        self.shared.state().settings.clone()
+    }
+
+    /// Changes settings on the live pool. They apply at once to idle connections and waiters, and
+    /// to the rest when they return. If the result makes no sense, nothing changes.
+    pub fn reconfigure(&self, change: impl FnOnce(&mut Settings)) -> Result<()> {
+        self.shared.reconfigure(change)
+    }
+
+    /// Changes `max_size` on the live pool.
+    pub fn resize(&self, max_size: usize) -> Result<()> {
+        self.reconfigure(|settings| settings.max_size = max_size)
+    }
+
+    /// The pool's figures now.
+    pub fn stats(&self) -> Stats {
+        self.shared.stats()
+    }
+
+    /// The present leases, oldest first.
+    pub fn holders(&self) -> Vec<Holder> {
+        self.shared.holders(self.shared.clock.now())
+    }
+
+    /// The manager that the pool was built with.
+    pub fn manager(&self) -> &M {
+        &self.shared.manager
+    }
+}
+
+impl<M: Manager> Clone for Pool<M> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), _owner: self._owner.clone() }
+    }
+}
+
+impl<M: Manager> fmt::Debug for Pool<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Pool({})", self.stats())
+    }
+}
