@@ -1,0 +1,172 @@
+//! tokio-postgres's errors as ours, with proof where a statement never began.
+
+use std::error::Error as _;
+use std::sync::Arc;
+
+use tokio_postgres::error::{DbError, ErrorPosition, Severity};
+
+use crate::error::{Error, ErrorKind};
+
+/// What a call had asked the server for.
+#[derive(Clone, Copy)]
+pub(super) enum Work {
+    /// Nothing that could last: a prepare, a ping, a `BEGIN`.
+    Harmless,
+    /// A prepared statement. If it is `atomic`, its failure undoes all of it.
+    Statement { atomic: bool },
+    /// A simple query, whose start the server does not announce.
+    Script { atomic: bool },
+}
+
+/// What is known about a failed call, besides its error.
+pub(super) struct Evidence {
+    pub(super) work: Work,
+    /// Some of it may have left this process.
+    pub(super) sent: bool,
+    /// Its BindComplete came.
+    pub(super) bound: bool,
+    /// The replies are PostgreSQL's own, not a proxy's.
+    pub(super) direct: bool,
+    /// What ended the connection, if it has ended.
+    pub(super) cause: Option<Arc<tokio_postgres::Error>>,
+}
+
+/// The error of a call on an open connection.
+pub(super) fn from_call(error: tokio_postgres::Error, evidence: Evidence) -> Error {
+    let (ours, never_began) = match (error.as_db_error(), &evidence.cause) {
+        (Some(db), _) => (from_server(kind(db, &evidence), db), never_began(db, &evidence)),
+        (None, Some(cause)) if error.is_closed() => (lost(cause), !evidence.sent),
+        (None, _) => (from_client(&error), !evidence.sent),
+    };
+    let retryable = matches!(
+        ours.kind(),
+        ErrorKind::ConnectionLost | ErrorKind::StalePlan | ErrorKind::ReadOnly
+    );
+    let ours = match evidence.cause {
+        Some(cause) if error.is_closed() => ours.with_source(cause),
+        _ => ours.with_source(error),
+    };
+    if retryable && (never_began || matches!(evidence.work, Work::Harmless)) {
+        return ours.with_proof_not_run();
+    }
+    ours
+}
+
+fn kind(db: &DbError, evidence: &Evidence) -> ErrorKind {
+    let binding = matches!(evidence.work, Work::Statement { .. }) && !evidence.bound;
+    match db.code().code() {
+        _ if ends_connection(db) => ErrorKind::ConnectionLost,
+        "23505" => ErrorKind::UniqueViolation,
+        "23503" | "23001" => ErrorKind::ForeignKeyViolation,
+        "23502" => ErrorKind::NotNullViolation,
+        "23514" => ErrorKind::CheckViolation,
+        "40001" => ErrorKind::SerializationFailure,
+        "40P01" => ErrorKind::Deadlock,
+        "55P03" => ErrorKind::LockTimeout,
+        "25006" => ErrorKind::ReadOnly,
+        "25P02" => ErrorKind::TransactionAborted,
+        "57014" => ErrorKind::Cancelled,
+        "0A000" if db.routine() == Some("RevalidateCachedQuery") => ErrorKind::StalePlan,
+        // Anywhere else these are about the user's own PREPARE or EXECUTE.
+        "26000" | "42P05" if binding || matches!(evidence.work, Work::Harmless) => {
+            ErrorKind::StalePlan
+        }
+        // The text passed when it was prepared, so the parameter types learned then are stale.
+        "42804" | "42883"
+            if binding && matches!(db.position(), Some(ErrorPosition::Original(_))) =>
+        {
+            ErrorKind::StalePlan
+        }
+        _ => ErrorKind::Database,
+    }
+}
+
+fn ends_connection(db: &DbError) -> bool {
+    let fatal = match db.parsed_severity() {
+        Some(severity) => matches!(severity, Severity::Fatal | Severity::Panic),
+        None => matches!(db.severity(), "FATAL" | "PANIC"),
+    };
+    // Only PostgreSQL itself names a routine.
+    fatal || (db.code().code().starts_with("08") && db.routine().is_none())
+}
+
+fn never_began(db: &DbError, evidence: &Evidence) -> bool {
+    let binding = matches!(evidence.work, Work::Statement { .. }) && !evidence.bound;
+    match (kind(db, evidence), evidence.work) {
+        (ErrorKind::StalePlan, _) => binding,
+        (ErrorKind::ReadOnly, Work::Statement { atomic } | Work::Script { atomic }) => atomic,
+        // BindComplete is not flushed before the statement runs, so a proxy's own error can
+        // overtake it after a commit.
+        _ => binding && evidence.direct && matches!(db.code().code(), "57P01" | "57P05"),
+    }
+}
+
+/// The server's words. Its detail can quote whole rows, so that is left to `source()`.
+fn from_server(kind: ErrorKind, db: &DbError) -> Error {
+    let code = db.code().code();
+    let lost = if kind == ErrorKind::ConnectionLost { "the connection was lost: " } else { "" };
+    let hint = db.hint().map(|hint| format!(". Hint: {hint}")).unwrap_or_default();
+    let error = Error::new(kind, format!("{lost}{} (SQLSTATE {code}){hint}", db.message()));
+    match db.constraint() {
+        Some(constraint) => error.with_code(code).with_constraint(constraint),
+        None => error.with_code(code),
+    }
+}
+
+fn lost(error: &tokio_postgres::Error) -> Error {
+    let why = match error.as_db_error() {
+        Some(db) => return from_server(ErrorKind::ConnectionLost, db),
+        None if error.is_closed() => "it was closed without a word from the server".into(),
+        None => describe(error),
+    };
+    Error::new(ErrorKind::ConnectionLost, format!("the connection was lost: {why}"))
+}
+
+/// tokio-postgres keeps the kinds of its own errors private, so they are told by their text.
+fn from_client(error: &tokio_postgres::Error) -> Error {
+    let text = error.to_string();
+    let index = text.strip_prefix("error serializing parameter ").and_then(|it| it.parse().ok());
+    match (index.map(|index: usize| index + 1), error.source()) {
+        (Some(number), Some(why)) => Error::conversion(format!("parameter ${number}: {why}")),
+        _ if text.starts_with("error encoding") => Error::misuse(describe(error)),
+        _ => lost(error),
+    }
+}
+
+fn describe(error: &tokio_postgres::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), |why| format!("{error}: {why}"))
+}
+
+/// The error of a login.
+pub(super) fn from_login(error: tokio_postgres::Error) -> Error {
+    let ours = match error.as_db_error() {
+        Some(db) if db.message().starts_with("unsupported startup parameter") => {
+            from_server(ErrorKind::ConnectRejected, db).recast(
+                ErrorKind::ConnectRejected,
+                "a pooler refuses the URL's run-time parameters; use ALTER ROLE ... SET instead",
+            )
+        }
+        Some(db) if is_rejection(db) => from_server(ErrorKind::ConnectRejected, db),
+        Some(db) => from_server(ErrorKind::Connect, db),
+        None => {
+            let text = describe(&error);
+            let ours = ["authentication error", "invalid configuration", "error encoding"];
+            if ours.iter().any(|start| text.starts_with(start)) {
+                Error::new(ErrorKind::ConnectRejected, text)
+            } else {
+                Error::new(ErrorKind::Connect, format!("the login was cut short: {text}"))
+            }
+        }
+    };
+    ours.with_source(error)
+}
+
+fn is_rejection(db: &DbError) -> bool {
+    let code = db.code().code();
+    // PgBouncer has one code for everything.
+    let pooler_words =
+        ["authentication failed", "no such database", "no such user", "SSL required"];
+    // A login, a database, a privilege, or a run-time parameter's name or value.
+    ["28", "3D", "42", "22", "55P02"].iter().any(|class| code.starts_with(class))
+        || (code == "08P01" && pooler_words.iter().any(|words| db.message().contains(words)))
+}

@@ -1,0 +1,387 @@
+//! One open connection.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use tokio_postgres::{Client, SimpleQueryMessage, Statement};
+
+use super::cancel::PgCanceller;
+use super::dial::{Endpoint, Role, Socket};
+use super::error::{self, Evidence, Work};
+use super::protocol::{Pooler, Progress, Protocol};
+use super::pump::{NotificationSink, Pump};
+use super::statement::{Cursor, PgStatement};
+use super::tap::{Negotiated, Seen, Tap};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sql::driver::{
+    BoxFuture, Call, Canceller, Dial, Done, Link, Prepared, Restored, Status, Text, Texts,
+};
+use crate::sql::options::{Proxy, TxOptions};
+use crate::value::{Row, Value};
+
+const IDENTIFY: &str = "SELECT pg_catalog.pg_backend_pid(), \
+    pg_catalog.current_setting('transaction_read_only'), pg_catalog.pg_is_in_recovery()";
+
+/// `DISCARD ALL`, but for the prepared statements. `RESET ALL` is first so that the borrower's
+/// settings govern as little of it as can be.
+const RESET: &str = "RESET ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; CLOSE ALL; \
+    UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; SELECT pg_catalog.pg_advisory_unlock_all(); \
+    SELECT name FROM pg_catalog.pg_prepared_statements WHERE from_sql";
+
+/// A tiny `statement_timeout` can stop the very statement that lifts it.
+const RESET_ATTEMPTS: usize = 5;
+
+type Preparing = BoxFuture<'static, Result<Statement, tokio_postgres::Error>>;
+
+/// A connection to PostgreSQL.
+pub(crate) struct PgLink {
+    // First, so that a dropped link is cut before its statements can ask to be closed.
+    pub(super) pump: Pump,
+    pub(super) client: Arc<Client>,
+    pub(super) cursor: Option<Cursor>,
+    pub(super) pooler: Pooler,
+    /// A prepare lives here and not in its caller's future, which if dropped would leave the
+    /// statement on the server for good.
+    preparing: Option<Preparing>,
+    seen: Arc<Seen>,
+    canceller: Arc<PgCanceller>,
+    texts: Arc<Texts>,
+    /// No proxy answers for the server.
+    direct: bool,
+    writable_at_login: bool,
+    /// A borrower has had the client since our last call.
+    raw: bool,
+    /// A request may be queued where the tap has yet to see it.
+    unsure: bool,
+}
+
+/// A call in progress.
+#[derive(Clone, Copy)]
+pub(super) struct Attempt {
+    work: Work,
+    pub(super) before: Progress,
+}
+
+impl PgLink {
+    /// Logs in over a socket that is ready for the startup packet.
+    pub(super) async fn open(
+        socket: Socket,
+        login: tokio_postgres::Config,
+        endpoint: Endpoint,
+        dial: Arc<Dial>,
+    ) -> Result<(Self, Role)> {
+        let protocol = Protocol::new(dial.texts.clone(), dial.statement_cache_capacity);
+        let seen = Arc::new(Seen::new(protocol));
+        let tap = Tap::new(socket, seen.clone());
+        let (client, connection) =
+            login.connect_raw(tap, Negotiated).await.map_err(error::from_login)?;
+        let pump = Pump::spawn(connection, seen.clone());
+        let (process_id, role) = identify(&client).await?;
+
+        let mut protocol = seen.protocol();
+        let direct = process_id == protocol.process_id();
+        let pooler = match dial.proxy {
+            Proxy::Auto if direct => Pooler::None,
+            Proxy::None | Proxy::Session => Pooler::None,
+            Proxy::Auto | Proxy::Transaction => Pooler::Transaction,
+            Proxy::TransactionPrepared => Pooler::TracksStatements,
+        };
+        protocol.pooler = pooler;
+        protocol.session.set_baseline();
+        drop(protocol);
+
+        let link = Self {
+            pump,
+            client: Arc::new(client),
+            cursor: None,
+            pooler,
+            preparing: None,
+            canceller: Arc::new(PgCanceller { endpoint, seen: seen.clone() }),
+            seen,
+            texts: dial.texts.clone(),
+            direct,
+            writable_at_login: !role.read_only,
+            raw: false,
+            unsure: false,
+        };
+        Ok((link, role))
+    }
+
+    /// Lends the client out. What is sent through it is classed as it passes the tap.
+    pub(crate) fn client_mut(&mut self) -> &mut Client {
+        self.preparing = None;
+        self.cursor = None;
+        self.set_raw(true);
+        Arc::get_mut(&mut self.client).expect("only a prepare shares the client")
+    }
+
+    /// Gives `sink` each notification from now on. Without one they are dropped.
+    pub(crate) fn send_notifications_to(&mut self, sink: NotificationSink) {
+        self.pump.send_notifications_to(sink);
+    }
+
+    fn set_raw(&mut self, raw: bool) {
+        if self.raw != raw {
+            // Whatever is queued must pass the tap in the mode that it was sent in.
+            self.unsure |= self.pump.exact_status(None) == Status::Busy;
+            self.raw = raw;
+            self.seen.protocol().raw = raw;
+        }
+    }
+
+    /// Begins a call of the library's own.
+    pub(super) fn attempt(&mut self, work: Work) -> Attempt {
+        self.set_raw(false);
+        self.unsure = true;
+        Attempt { work, before: self.seen.protocol().progress() }
+    }
+
+    /// Ends a call that was not dropped.
+    pub(super) fn conclude<T>(
+        &mut self,
+        attempt: Attempt,
+        result: Result<T, tokio_postgres::Error>,
+    ) -> Result<T> {
+        self.unsure = result.is_err();
+        result.map_err(|error| self.explain(attempt, error))
+    }
+
+    pub(super) fn explain(
+        &self,
+        Attempt { work, before }: Attempt,
+        error: tokio_postgres::Error,
+    ) -> Error {
+        // This waits out the task's turn, after which an ended connection sends nothing more.
+        let cause = self.pump.cause();
+        let mut protocol = self.seen.protocol();
+        let now = protocol.progress();
+        let (sent, bound) = (now.sent != before.sent, now.bound != before.bound);
+        let error =
+            error::from_call(error, Evidence { work, sent, bound, direct: self.direct, cause });
+        protocol.broken |= error.kind() == ErrorKind::ConnectionLost;
+        error
+    }
+
+    /// Sets up a prepare, which `finish` sees out if nobody else does.
+    pub(super) fn park_prepare(&mut self, text: &Text) -> &mut Preparing {
+        let (client, sql) = (self.client.clone(), text.sql.clone());
+        self.preparing.insert(Box::pin(async move { client.prepare(&sql).await }))
+    }
+
+    async fn harmless(&mut self, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
+        let attempt = self.attempt(Work::Harmless);
+        let result = self.client.simple_query(sql).await;
+        self.conclude(attempt, result)
+    }
+
+    async fn reset_session(&mut self) -> Result<()> {
+        let mut attempts = 1;
+        let replies = loop {
+            match self.harmless(RESET).await {
+                Err(error) if error.kind() == ErrorKind::Cancelled && attempts < RESET_ATTEMPTS => {
+                    attempts += 1;
+                    self.finish().await;
+                }
+                replies => break replies?,
+            }
+        };
+        let deallocate: String = rows(&replies)
+            .filter_map(|row| row.try_get("name").ok().flatten())
+            .map(|name| format!("DEALLOCATE \"{}\";", name.replace('"', "\"\"")))
+            .collect();
+        if !deallocate.is_empty() {
+            self.harmless(&deallocate).await?;
+        }
+        Ok(())
+    }
+}
+
+fn rows(replies: &[SimpleQueryMessage]) -> impl Iterator<Item = &tokio_postgres::SimpleQueryRow> {
+    replies.iter().filter_map(|reply| match reply {
+        SimpleQueryMessage::Row(row) => Some(row),
+        _ => None,
+    })
+}
+
+/// The session's real process id, and what the server is good for.
+async fn identify(client: &Client) -> Result<(Option<i32>, Role)> {
+    let replies = client.simple_query(IDENTIFY).await.map_err(error::from_login)?;
+    let cell = |index: usize| rows(&replies).next()?.try_get(index).ok().flatten();
+    let role = Role { read_only: cell(1) == Some("on"), standby: cell(2) == Some("t") };
+    Ok((cell(0).and_then(|id| id.parse().ok()), role))
+}
+
+impl Link for PgLink {
+    fn status(&mut self) -> Status {
+        let status = if self.client.is_closed() {
+            Status::Broken
+        } else if self.unsure || self.raw {
+            let status = self.pump.exact_status(None);
+            self.unsure = status == Status::Busy;
+            status
+        } else {
+            self.seen.protocol().status()
+        };
+        let unfinished = self.cursor.is_some() || self.preparing.is_some();
+        if unfinished && status != Status::Broken { Status::Busy } else { status }
+    }
+
+    fn state_changed(&self) -> bool {
+        if self.raw {
+            self.pump.exact_status(None);
+        }
+        self.seen.protocol().session.changed()
+    }
+
+    fn set_baseline(&mut self) {
+        self.set_raw(false);
+        self.seen.protocol().session.set_baseline();
+    }
+
+    fn behind_pooler(&self) -> bool {
+        self.pooler != Pooler::None
+    }
+
+    fn demote(&mut self) -> bool {
+        let endpoint = &self.canceller.endpoint;
+        endpoint.demote();
+        self.writable_at_login || endpoint.has_alternatives()
+    }
+
+    fn canceller(&self) -> Arc<dyn Canceller> {
+        self.canceller.clone()
+    }
+
+    fn prepare<'a>(&'a mut self, text: &'a Arc<Text>) -> BoxFuture<'a, Result<Prepared>> {
+        Box::pin(async move {
+            let attempt = self.attempt(Work::Harmless);
+            let result = self.park_prepare(text).await;
+            self.preparing = None;
+            Ok(Box::new(PgStatement::new(self.conclude(attempt, result)?)) as Prepared)
+        })
+    }
+
+    fn release(&mut self, prepared: Prepared) {
+        drop(prepared);
+    }
+
+    fn execute<'a>(
+        &'a mut self,
+        call: Call<'a>,
+        params: &'a [Value],
+    ) -> BoxFuture<'a, Result<Done>> {
+        Box::pin(async move {
+            let rows_affected = self.native_execute(call, params).await?;
+            Ok(Done { rows_affected, last_insert_id: None })
+        })
+    }
+
+    fn query<'a>(
+        &'a mut self,
+        call: Call<'a>,
+        params: &'a [Value],
+    ) -> BoxFuture<'a, Result<Vec<Row>>> {
+        Box::pin(self.portable_query(call, params))
+    }
+
+    fn open_cursor<'a>(
+        &'a mut self,
+        call: Call<'a>,
+        params: &'a [Value],
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.native_open_cursor(call, params))
+    }
+
+    fn poll_row(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Row>>> {
+        self.poll_portable_row(cx)
+    }
+
+    fn script<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let mut attempt = self.attempt(Work::Script { atomic: false });
+            let result = self.client.batch_execute(sql).await;
+            if result.is_err() {
+                attempt.work = Work::Script { atomic: self.texts.get(sql).class.atomic };
+            }
+            self.conclude(attempt, result)
+        })
+    }
+
+    fn begin(&mut self, options: TxOptions) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let mut sql = String::from("BEGIN");
+            if let Some(isolation) = options.isolation {
+                sql += &format!(" ISOLATION LEVEL {isolation}");
+            }
+            if options.read_only {
+                sql += " READ ONLY";
+            }
+            self.harmless(&sql).await.map(drop)
+        })
+    }
+
+    fn post(&mut self, sql: &str) {
+        self.cursor = None;
+        self.unsure = true;
+        // The first poll queues the request, and the connection's task sees to the rest.
+        let queued = self.client.batch_execute(sql).now_or_never();
+        if queued.and_then(Result::err).is_some_and(|error| error.as_db_error().is_none()) {
+            self.seen.protocol().broken = true;
+        }
+    }
+
+    fn finish(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            self.cursor = None;
+            if let Some(preparing) = &mut self.preparing {
+                drop(preparing.await);
+                self.preparing = None;
+                self.unsure = true;
+                // Its answer comes after the Close's. A failure shows in the status.
+                let _ = self.client.check_connection().await;
+            }
+            let pump = &self.pump;
+            poll_fn(|cx| match pump.exact_status(Some(cx.waker())) {
+                Status::Busy => Poll::Pending,
+                _ => Poll::Ready(()),
+            })
+            .await;
+            self.unsure = false;
+        })
+    }
+
+    fn ping(&mut self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let attempt = self.attempt(Work::Harmless);
+            let result = self.client.check_connection().await;
+            self.conclude(attempt, result)
+        })
+    }
+
+    fn reset(&mut self) -> BoxFuture<'_, Result<Restored>> {
+        Box::pin(async move {
+            let (changed, hopeless) = {
+                let session = &self.seen.protocol().session;
+                (session.changed(), session.beyond_reset())
+            };
+            // Through a transaction pooler, a reset would reach whichever session is free.
+            if hopeless || (changed && self.behind_pooler()) {
+                return Ok(Restored::Impossible);
+            }
+            if !self.behind_pooler() {
+                self.reset_session().await?;
+                self.set_baseline();
+            }
+            Ok(Restored::WithStatements)
+        })
+    }
+
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        let Self { pump, client, cursor, preparing, .. } = *self;
+        // With its client gone and all requests answered, the connection sends Terminate.
+        drop((cursor, preparing, client));
+        Box::pin(poll_fn(move |cx| pump.poll_ended(cx)))
+    }
+}

@@ -1,0 +1,137 @@
+//! The framing: a tag, a length that counts itself, and a body.
+
+use super::Violation;
+
+const HEADER: usize = 5;
+/// More than the longest description of a statement's parameters or columns.
+const BODY_LIMIT: usize = 1 << 20;
+const MALFORMED: Violation = "a frame of the PostgreSQL protocol is malformed";
+
+/// One whole frame.
+pub(super) struct Frame<'a> {
+    pub(super) tag: u8,
+    pub(super) body: &'a [u8],
+    /// Header and body.
+    pub(super) bytes: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    /// The frame that `bytes` starts with.
+    pub(super) fn first(bytes: &'a [u8]) -> Result<Self, Violation> {
+        let header = bytes.first_chunk().ok_or(MALFORMED)?;
+        let end = body_length(header)?.saturating_add(HEADER);
+        let bytes = bytes.get(..end).ok_or(MALFORMED)?;
+        Ok(Self { tag: header[0], body: &bytes[HEADER..], bytes })
+    }
+}
+
+fn body_length(&[_, length @ ..]: &[u8; HEADER]) -> Result<usize, Violation> {
+    (u32::from_be_bytes(length) as usize).checked_sub(4).ok_or(MALFORMED)
+}
+
+/// Appends a frame whose body is `parts`, end to end.
+pub(super) fn put(out: &mut Vec<u8>, tag: u8, parts: &[&[u8]]) -> Result<(), Violation> {
+    let length = parts.iter().map(|part| part.len()).sum::<usize>() + 4;
+    out.push(tag);
+    out.extend(i32::try_from(length).map_err(|_| MALFORMED)?.to_be_bytes());
+    parts.iter().for_each(|part| out.extend_from_slice(part));
+    Ok(())
+}
+
+/// Splits off a string that ends in a zero byte.
+pub(super) fn string(bytes: &[u8]) -> (&[u8], &[u8]) {
+    match bytes.iter().position(|&byte| byte == 0) {
+        Some(end) => (&bytes[..end], &bytes[end + 1..]),
+        None => (bytes, &[]),
+    }
+}
+
+/// The type of each column in the body of a RowDescription.
+pub(super) fn column_types(body: &[u8]) -> impl Iterator<Item = u32> {
+    let mut rest = body.get(2..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let (field, next) = string(rest).1.split_first_chunk::<18>()?;
+        rest = next;
+        Some(u32::from_be_bytes([field[6], field[7], field[8], field[9]]))
+    })
+}
+
+/// What to do with a frame, decided on its tag.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Handling {
+    /// Take it out of the stream.
+    pub(super) swallow: bool,
+    /// Collect its body.
+    pub(super) read: bool,
+}
+
+/// Is told of each frame that a [`Scanner`] passes.
+pub(super) trait Observer {
+    fn begin(&self, tag: u8) -> Handling;
+    fn end(&mut self, tag: u8, body: &[u8], swallowed: bool) -> Result<(), Violation>;
+}
+
+/// Follows frames through a stream that is cut anywhere, without holding rows back or copying them.
+#[derive(Default)]
+pub(super) struct Scanner {
+    header: [u8; HEADER],
+    header_seen: usize,
+    body_left: usize,
+    handling: Handling,
+    body: Vec<u8>,
+}
+
+impl Scanner {
+    /// Scans the next bytes, closes the gaps that swallowed frames leave, and returns how many
+    /// bytes remain.
+    pub(super) fn scan(
+        &mut self,
+        bytes: &mut [u8],
+        observer: &mut impl Observer,
+    ) -> Result<usize, Violation> {
+        let (mut at, mut kept) = (0, 0);
+        while at < bytes.len() {
+            let start = at;
+            if self.header_seen == 0 {
+                self.handling = observer.begin(bytes[at]);
+                self.body.clear();
+            }
+            if self.header_seen < HEADER {
+                at += self.take_header(&bytes[at..])?;
+            }
+            if self.header_seen == HEADER {
+                at += self.take_body(&bytes[at..]);
+                if self.body_left == 0 {
+                    self.header_seen = 0;
+                    observer.end(self.header[0], &self.body, self.handling.swallow)?;
+                }
+            }
+            if !self.handling.swallow {
+                if kept != start {
+                    bytes.copy_within(start..at, kept);
+                }
+                kept += at - start;
+            }
+        }
+        Ok(kept)
+    }
+
+    fn take_header(&mut self, bytes: &[u8]) -> Result<usize, Violation> {
+        let count = bytes.len().min(HEADER - self.header_seen);
+        self.header[self.header_seen..][..count].copy_from_slice(&bytes[..count]);
+        self.header_seen += count;
+        if self.header_seen == HEADER {
+            self.body_left = body_length(&self.header)?;
+        }
+        Ok(count)
+    }
+
+    fn take_body(&mut self, bytes: &[u8]) -> usize {
+        let count = bytes.len().min(self.body_left);
+        if self.handling.read {
+            self.body.extend_from_slice(&bytes[..count.min(BODY_LIMIT - self.body.len())]);
+        }
+        self.body_left -= count;
+        count
+    }
+}

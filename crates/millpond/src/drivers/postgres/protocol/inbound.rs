@@ -1,0 +1,127 @@
+//! Frames on their way from the server.
+
+use std::mem;
+
+use super::frames::{Handling, Observer, column_types, string};
+use super::{Named, Pooler, Protocol, Purpose, Request, Violation};
+use crate::sql::driver::Status;
+
+const DRIFTED: Violation = "the result types of a statement changed after it was prepared, so its \
+    rows cannot be read; prepare it again";
+
+impl Protocol {
+    /// Takes note of the next bytes from the server, and returns how many of them, moved to the
+    /// front, are for tokio-postgres.
+    pub(in super::super) fn receive(&mut self, bytes: &mut [u8]) -> Result<usize, Violation> {
+        let mut scanner = mem::take(&mut self.scanner);
+        let kept = scanner.scan(bytes, self);
+        self.scanner = scanner;
+        kept
+    }
+
+    /// Whether a ReadyForQuery that comes now is one that tokio-postgres does not expect.
+    fn ready_is_stray(&self) -> bool {
+        match self.in_flight.front().map(|request| request.purpose) {
+            Some(Purpose::CopyTail) => true,
+            // A ping is answered as well by the stray as by its own reply, which takes its place.
+            Some(Purpose::Ping) => false,
+            _ => self.stray_possible,
+        }
+    }
+
+    fn ready(&mut self, body: &[u8], swallowed: bool) -> Result<(), Violation> {
+        self.transaction = match body {
+            b"I" => Status::Idle,
+            b"T" => Status::InTransaction,
+            b"E" => Status::InFailedTransaction,
+            _ => return Err("the server reported an unknown transaction status"),
+        };
+        if swallowed {
+            if self.pop_copy_tail().is_none() {
+                self.stray_possible = false;
+            }
+            return Ok(());
+        }
+        let request = self.in_flight.pop_front().ok_or("the server answered no request")?;
+        // A server in COPY mode skips the first Sync, so this answers the tail's. Only a COPY that
+        // fails before it reads anything answers both, and nothing tells that case apart.
+        if request.copying && self.pop_copy_tail().is_some() {
+            self.stray_possible = request.failed;
+        }
+        if let (true, Some(name)) = (request.failed, request.prepares) {
+            self.named.remove(&name);
+            self.session.statement_closed();
+        }
+        Ok(())
+    }
+
+    fn pop_copy_tail(&mut self) -> Option<Request> {
+        self.in_flight.pop_front_if(|request| request.purpose == Purpose::CopyTail)
+    }
+
+    fn completed(&mut self, command: &[u8]) {
+        let drops_all = matches!(command, b"DISCARD ALL" | b"DEALLOCATE ALL");
+        if drops_all && self.pooler != Pooler::Transaction {
+            self.session.statements_dropped();
+        }
+    }
+
+    fn columns_described(&mut self, body: &[u8]) -> Result<(), Violation> {
+        if let Some(named) = self.being_prepared() {
+            named.columns = column_types(body).collect();
+        }
+        match self.in_flight.front().and_then(|request| request.expects.as_deref()) {
+            Some(expected) if !column_types(body).eq(expected.iter().copied()) => Err(DRIFTED),
+            _ => Ok(()),
+        }
+    }
+
+    fn being_prepared(&mut self) -> Option<&mut Named> {
+        self.named.get_mut(self.in_flight.front()?.prepares.as_ref()?)
+    }
+}
+
+impl Observer for Protocol {
+    fn begin(&self, tag: u8) -> Handling {
+        match tag {
+            b'Z' => Handling { swallow: self.ready_is_stray(), read: true },
+            b'C' | b'K' | b'S' => Handling { swallow: false, read: true },
+            b'1' | b't' | b'T' | b'n' if self.pooler == Pooler::Transaction => {
+                let ours = self.in_flight.front().is_some_and(|head| head.expects.is_some());
+                Handling { swallow: ours, read: true }
+            }
+            _ => Handling::default(),
+        }
+    }
+
+    fn end(&mut self, tag: u8, body: &[u8], swallowed: bool) -> Result<(), Violation> {
+        // Notices, notifications and parameters come at any time. Anything else begins an answer.
+        if !matches!(tag, b'Z' | b'N' | b'A' | b'S') {
+            self.stray_possible = false;
+        }
+        match tag {
+            b'Z' => self.ready(body, swallowed)?,
+            b'2' => self.progress.bound += 1,
+            b'C' => self.completed(string(body).0),
+            b'K' => self.key = body.to_vec(),
+            b'S' => {
+                let (name, rest) = string(body);
+                self.session.parameter_reported(name, string(rest).0);
+            }
+            b'E' | b'G' => {
+                if let Some(request) = self.in_flight.front_mut() {
+                    request.failed |= tag == b'E';
+                    request.copying |= tag == b'G';
+                }
+            }
+            b't' => {
+                if let Some(named) = self.being_prepared() {
+                    named.parameters = body.to_vec();
+                }
+            }
+            b'T' | b'n' => self.columns_described(body)?,
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! What the wire says about a connection: bytes in, state out, and no I/O.
+//!
+//! tokio-postgres hides the transaction status, the requests in flight and the cancel key. They are
+//! all in the frames that pass, so [`Protocol`] reads those. A *request* is everything up to a Sync
+//! or a Query frame, and the server ends its answer to each with one ReadyForQuery, in order.
+//!
+//! The bytes pass unchanged, with three exceptions:
+//! - Behind a transaction pooler, named statements become unnamed, since the next request may reach
+//!   another server session.
+//! - Behind one, a borrower's raw statement that sets session state is replaced by one that fails.
+//! - A failed `COPY` can draw a second ReadyForQuery, on which tokio-postgres would hang up.
+
+mod frames;
+mod inbound;
+mod outbound;
+mod session;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use self::frames::Scanner;
+pub(super) use self::outbound::Outgoing;
+use self::session::Session;
+use crate::sql::driver::{Status, Texts};
+
+/// Why the connection cannot go on.
+pub(super) type Violation = &'static str;
+
+/// What stands between us and the server session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pooler {
+    /// The session is ours for as long as the connection.
+    None,
+    /// The session may change between transactions.
+    Transaction,
+    /// The session may change, but prepared statements follow us.
+    TracksStatements,
+}
+
+/// Counts that only grow. Two readings tell how far a call came.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Progress {
+    /// Requests sent, other than those that only close something.
+    pub(super) sent: u64,
+    /// BindCompletes received. A prepared statement starts to run only after its own.
+    pub(super) bound: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Purpose {
+    /// A Sync alone.
+    #[default]
+    Ping,
+    /// It only closes a statement or a portal.
+    Close,
+    /// The CopyDone or CopyFail that ends a `COPY FROM STDIN`, with its Sync.
+    CopyTail,
+    Work,
+}
+
+#[derive(Default)]
+struct Request {
+    purpose: Purpose,
+    commits: bool,
+    /// The server has sent CopyInResponse.
+    copying: bool,
+    failed: bool,
+    /// The name of the statement that it prepares.
+    prepares: Option<Box<[u8]>>,
+    /// Set if we put a Parse and a Describe before its Bind: the result types that tokio-postgres
+    /// will decode by.
+    expects: Option<Arc<[u32]>>,
+}
+
+/// A named statement that needs something done when it is bound.
+#[derive(Default)]
+struct Named {
+    commits: bool,
+    dirties: bool,
+    /// To prepare it again: the SQL, the parameter types as a Parse frame lists them, and the
+    /// result types. Kept only behind [`Pooler::Transaction`].
+    sql: Vec<u8>,
+    parameters: Vec<u8>,
+    columns: Arc<[u32]>,
+}
+
+/// The state of one connection.
+pub(super) struct Protocol {
+    texts: Arc<Texts>,
+    pub(super) pooler: Pooler,
+    /// The frames come from a borrower, so nobody has classed their SQL.
+    pub(super) raw: bool,
+    pub(super) session: Session,
+    /// Something outside the frames has shown that the connection is of no more use.
+    pub(super) broken: bool,
+    /// The startup packet, which alone has no tag, has passed.
+    started: bool,
+    /// The request whose Sync has yet to be sent.
+    open: Request,
+    /// Requests that await their ReadyForQuery, oldest first.
+    in_flight: VecDeque<Request>,
+    /// A failed `COPY` may or may not draw one more ReadyForQuery.
+    stray_possible: bool,
+    named: HashMap<Box<[u8]>, Named>,
+    scanner: Scanner,
+    transaction: Status,
+    progress: Progress,
+    key: Vec<u8>,
+}
+
+impl Protocol {
+    pub(super) fn new(texts: Arc<Texts>, statement_cache_capacity: usize) -> Self {
+        let login = Request { purpose: Purpose::Work, ..Request::default() };
+        Self {
+            texts,
+            pooler: Pooler::None,
+            raw: false,
+            session: Session::new(statement_cache_capacity),
+            broken: false,
+            started: false,
+            open: Request::default(),
+            in_flight: VecDeque::from([login]),
+            stray_possible: false,
+            named: HashMap::new(),
+            scanner: Scanner::default(),
+            transaction: Status::Idle,
+            progress: Progress::default(),
+            key: Vec::new(),
+        }
+    }
+
+    pub(super) fn status(&self) -> Status {
+        match self.running() {
+            _ if self.broken => Status::Broken,
+            Some(_) => Status::Busy,
+            None => self.transaction,
+        }
+    }
+
+    /// Whether something is running that may be stopped.
+    pub(super) fn cancellable(&self) -> bool {
+        self.running().is_some_and(|request| !request.commits)
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        self.progress
+    }
+
+    /// The body of BackendKeyData: a process id, then the secret.
+    pub(super) fn cancel_key(&self) -> &[u8] {
+        &self.key
+    }
+
+    /// The process id given at login. A proxy makes one up.
+    pub(super) fn process_id(&self) -> Option<i32> {
+        self.key.first_chunk().copied().map(i32::from_be_bytes)
+    }
+
+    fn running(&self) -> Option<&Request> {
+        self.in_flight.iter().find(|request| request.purpose != Purpose::Close)
+    }
+}

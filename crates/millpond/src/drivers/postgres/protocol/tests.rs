@@ -1,0 +1,106 @@
+use super::frames::put;
+use super::*;
+use crate::sql::driver::Dialect;
+
+fn frames(list: &[(u8, &[u8])]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    list.iter().for_each(|(tag, body)| put(&mut bytes, *tag, &[body]).unwrap());
+    bytes
+}
+
+fn logged_in(pooler: Pooler) -> Protocol {
+    let mut protocol = Protocol::new(Arc::new(Texts::new(Dialect::Postgres, Vec::new())), 4);
+    protocol.send(b"startup", &mut Vec::new()).unwrap();
+    protocol.receive(&mut frames(&[(b'K', b"\0\0\0\x07abcd"), READY])).unwrap();
+    protocol.pooler = pooler;
+    protocol
+}
+
+fn send(protocol: &mut Protocol, list: &[(u8, &[u8])]) -> Vec<u8> {
+    let mut out = Vec::new();
+    protocol.send(&frames(list), &mut out).unwrap();
+    out
+}
+
+/// What tokio-postgres gets of a reply that arrives `step` bytes at a time.
+fn receive(protocol: &mut Protocol, list: &[(u8, &[u8])], step: usize) -> Vec<u8> {
+    let mut passed = Vec::new();
+    for chunk in frames(list).chunks_mut(step) {
+        let kept = protocol.receive(chunk).unwrap();
+        passed.extend(&chunk[..kept]);
+    }
+    passed
+}
+
+const READY: (u8, &[u8]) = (b'Z', b"I");
+const SYNC: (u8, &[u8]) = (b'S', b"");
+const BIND: (u8, &[u8]) = (b'B', b"\0s1\0values");
+
+#[test]
+fn a_named_statement_goes_unnamed_however_the_reply_is_cut() {
+    for step in 1..40 {
+        let mut protocol = logged_in(Pooler::Transaction);
+        let out = send(&mut protocol, &[(b'P', b"s1\0SQL\0\0\0"), (b'D', b"Ss1\0"), SYNC]);
+        assert_eq!(out, frames(&[(b'P', b"\0SQL\0\0\0"), (b'D', b"S\0"), SYNC]));
+        let described: [(u8, &[u8]); 3] = [(b'1', b""), (b't', b"\0\x01\0\0\0\x17"), (b'n', b"")];
+        let reply = [&described[..], &[READY]].concat();
+        assert_eq!(receive(&mut protocol, &reply, step), frames(&reply));
+
+        let parse: (u8, &[u8]) = (b'P', b"\0SQL\0\0\x01\0\0\0\x17");
+        let expected = frames(&[parse, (b'D', b"S\0"), (b'B', b"\0\0values"), SYNC]);
+        assert_eq!(send(&mut protocol, &[BIND, SYNC]), expected);
+        assert_eq!(protocol.status(), Status::Busy);
+        let ran: [(u8, &[u8]); 3] = [(b'2', b""), (b'C', b"UPDATE 1\0"), (b'Z', b"T")];
+        assert_eq!(receive(&mut protocol, &[described, ran].concat(), step), frames(&ran));
+        assert_eq!(protocol.status(), Status::InTransaction);
+    }
+}
+
+#[test]
+fn only_work_that_is_no_commit_can_be_cancelled() {
+    let cancellable = |list: &[(u8, &[u8])]| {
+        let mut protocol = logged_in(Pooler::None);
+        send(&mut protocol, list);
+        protocol.cancellable()
+    };
+    assert!(!cancellable(&[(b'C', b"Ss1\0"), SYNC]));
+    assert!(!cancellable(&[(b'Q', b" /* a */ -- b\n commit;\0")]));
+    assert!(!cancellable(&[(b'P', b"\0END\0\0\0"), (b'B', b"\0\0"), SYNC]));
+    assert!(cancellable(&[(b'Q', b"BEGIN; SELECT pg_sleep(9); COMMIT\0")]));
+    assert!(cancellable(&[(b'C', b"Ss1\0"), SYNC, BIND, SYNC]));
+}
+
+#[test]
+fn a_failed_copy_may_draw_one_reply_or_two() {
+    for replies in [1, 2] {
+        let mut protocol = logged_in(Pooler::None);
+        send(&mut protocol, &[BIND, SYNC, (b'c', b""), SYNC, (b'Q', b"next\0")]);
+        let failure: [(u8, &[u8]); 3] = [(b'2', b""), (b'G', b""), (b'E', b"")];
+        let next: [(u8, &[u8]); 2] = [(b'C', b"BEGIN\0"), (b'Z', b"T")];
+        let passed =
+            receive(&mut protocol, &[&failure[..], &vec![READY; replies], &next].concat(), 64);
+        assert_eq!(passed, frames(&[&failure[..], &[READY], &next].concat()));
+        assert_eq!(protocol.status(), Status::InTransaction);
+    }
+}
+
+#[test]
+fn random_frames_never_panic_or_grow() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 0..2_000 {
+        let mut protocol = logged_in([Pooler::None, Pooler::Transaction][round % 2]);
+        for _ in 0..20 {
+            let body: Vec<u8> =
+                (0..random.usize(..24)).map(|_| b"\0SIs1"[random.usize(..5)]).collect();
+            let mut bytes = frames(&[(b"QPBCDEcfSZ12tTnGK"[random.usize(..17)], &body)]);
+            if random.u8(..20) == 0 {
+                bytes[4] = random.u8(..);
+            }
+            if random.bool() {
+                let _ = protocol.send(&bytes, &mut Vec::new());
+            } else if let Ok(kept) = protocol.receive(&mut bytes) {
+                assert!(kept <= bytes.len());
+            }
+        }
+    }
+}

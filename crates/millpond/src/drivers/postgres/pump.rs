@@ -1,0 +1,160 @@
+//! The task that moves a connection's bytes.
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use tokio::task::AbortHandle;
+use tokio_postgres::{AsyncMessage, Connection, Notification};
+
+use super::tap::{Seen, Tap};
+use crate::sql::driver::Status;
+
+/// Takes a connection's notifications. It runs on the connection's task and must not block.
+pub(crate) type NotificationSink = Box<dyn FnMut(Notification) + Send>;
+
+/// Owns the task. Dropping it cuts the connection.
+pub(super) struct Pump {
+    shared: Arc<Mutex<Shared>>,
+    seen: Arc<Seen>,
+    task: AbortHandle,
+}
+
+struct Shared {
+    /// `None` once it has ended.
+    connection: Option<Connection<Tap, Tap>>,
+    /// Why it ended. Callers are told only that it is closed.
+    cause: Option<Arc<tokio_postgres::Error>>,
+    task: Waker,
+    /// Woken after the task's next turn.
+    watcher: Option<Waker>,
+    notifications: Option<NotificationSink>,
+}
+
+impl Shared {
+    /// Polls the connection for the task, whoever calls.
+    fn turn(&mut self) {
+        let mut cx = Context::from_waker(&self.task);
+        while let Some(connection) = &mut self.connection {
+            match connection.poll_message(&mut cx) {
+                Poll::Pending => break,
+                Poll::Ready(Some(Ok(AsyncMessage::Notice(notice)))) => {
+                    let (severity, code) = (notice.severity(), notice.code().code());
+                    tracing::debug!(severity, code, "PostgreSQL says: {}", notice.message());
+                }
+                Poll::Ready(Some(Ok(AsyncMessage::Notification(notification)))) => {
+                    if let Some(sink) = &mut self.notifications {
+                        sink(notification);
+                    }
+                }
+                Poll::Ready(Some(Ok(_))) => {}
+                Poll::Ready(end) => {
+                    self.cause = end.and_then(Result::err).map(Arc::new);
+                    self.connection = None;
+                    self.task.wake_by_ref();
+                }
+            }
+        }
+    }
+}
+
+fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The task's hold on the connection, which ends with the task, also if its runtime ends first.
+struct Task(Arc<Mutex<Shared>>);
+
+impl Task {
+    fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut shared = lock(&self.0);
+        shared.task.clone_from(cx.waker());
+        shared.turn();
+        let (ended, watcher) = (shared.connection.is_none(), shared.watcher.take());
+        drop(shared);
+        watcher.into_iter().for_each(Waker::wake);
+        if ended { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        let mut shared = lock(&self.0);
+        let ended = (shared.connection.take(), shared.notifications.take());
+        let watcher = shared.watcher.take();
+        drop((shared, ended));
+        watcher.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Pump {
+    pub(super) fn spawn(connection: Connection<Tap, Tap>, seen: Arc<Seen>) -> Self {
+        let shared = Arc::new(Mutex::new(Shared {
+            connection: Some(connection),
+            cause: None,
+            task: Waker::noop().clone(),
+            watcher: None,
+            notifications: None,
+        }));
+        let task = Task(shared.clone());
+        let task = tokio::spawn(poll_fn(move |cx| task.poll(cx))).abort_handle();
+        Self { shared, seen, task }
+    }
+
+    /// The status, counting requests that the task has yet to pick up. `watcher` is woken when a
+    /// `Busy` may have changed.
+    pub(super) fn exact_status(&self, watcher: Option<&Waker>) -> Status {
+        let mut shared = lock(&self.shared);
+        // A busy connection is left to its task: a turn could read rows for a long time.
+        if self.seen.protocol().status() != Status::Busy {
+            shared.turn();
+        }
+        let status = match self.seen.protocol().status() {
+            _ if shared.connection.is_none() => Status::Broken,
+            Status::Broken => Status::Broken,
+            _ if self.seen.has_unread() || self.seen.has_unsent() => Status::Busy,
+            status => status,
+        };
+        if status == Status::Busy && watcher.is_some() {
+            shared.watcher = watcher.cloned();
+        }
+        status
+    }
+
+    /// Ready when more than `sent` requests have gone out and the connection is stuck on rows that
+    /// nobody takes.
+    pub(super) fn poll_stuck(&self, sent: u64, cx: &mut Context<'_>) -> Poll<()> {
+        let mut shared = lock(&self.shared);
+        let stuck = shared.connection.is_some() && self.seen.has_unread();
+        if stuck && self.seen.protocol().progress().sent > sent {
+            return Poll::Ready(());
+        }
+        shared.watcher = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    pub(super) fn poll_ended(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut shared = lock(&self.shared);
+        if shared.connection.is_none() {
+            return Poll::Ready(());
+        }
+        shared.watcher = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    pub(super) fn cause(&self) -> Option<Arc<tokio_postgres::Error>> {
+        lock(&self.shared).cause.clone()
+    }
+
+    pub(super) fn send_notifications_to(&self, sink: NotificationSink) {
+        lock(&self.shared).notifications = Some(sink);
+    }
+}
+
+impl Drop for Pump {
+    fn drop(&mut self) {
+        let connection = lock(&self.shared).connection.take();
+        drop(connection);
+        self.task.abort();
+    }
+}

@@ -1,0 +1,183 @@
+//! The stream that tokio-postgres talks through. It sits above TLS and shows every byte to
+//! [`Protocol`].
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::io;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
+
+use super::dial::Socket;
+use super::protocol::{Outgoing, Protocol, Violation};
+
+/// The most memory that an empty out buffer keeps.
+const KEPT_CAPACITY: usize = 64 << 10;
+
+/// What the tap has seen. The flags are written, and make sense, under the lock that the
+/// connection is polled with.
+pub(super) struct Seen {
+    protocol: Mutex<Protocol>,
+    /// The last read brought data. tokio-postgres reads until there is none, unless it is stuck on
+    /// a caller who does not take their rows.
+    unread: AtomicBool,
+    /// The last write is not flushed, so later requests may be queued out of sight.
+    unsent: AtomicBool,
+}
+
+impl Seen {
+    pub(super) fn new(protocol: Protocol) -> Self {
+        Self { protocol: Mutex::new(protocol), unread: false.into(), unsent: false.into() }
+    }
+
+    pub(super) fn protocol(&self) -> MutexGuard<'_, Protocol> {
+        self.protocol.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn has_unread(&self) -> bool {
+        self.unread.load(Relaxed)
+    }
+
+    pub(super) fn has_unsent(&self) -> bool {
+        self.unsent.load(Relaxed)
+    }
+}
+
+pub(super) struct Tap {
+    socket: Socket,
+    seen: Arc<Seen>,
+    /// Accepted bytes, of which the socket has taken the first `written`. tokio-postgres offers
+    /// whole frames, and accepting only whole frames keeps it so.
+    out: Vec<u8>,
+    written: usize,
+}
+
+impl Tap {
+    pub(super) fn new(socket: Socket, seen: Arc<Seen>) -> Self {
+        Self { socket, seen, out: Vec::new(), written: 0 }
+    }
+
+    fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while self.written < self.out.len() {
+            match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.out[self.written..]))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                count => self.written += count,
+            }
+        }
+        self.written = 0;
+        self.out.clear();
+        self.out.shrink_to(KEPT_CAPACITY);
+        Poll::Ready(Ok(()))
+    }
+}
+
+fn invalid(violation: Violation) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, violation)
+}
+
+impl AsyncRead for Tap {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let start = buf.filled().len();
+        loop {
+            let read = Pin::new(&mut self.socket).poll_read(cx, buf);
+            self.seen.unread.store(read.is_ready(), Relaxed);
+            ready!(read)?;
+            let fresh = &mut buf.filled_mut()[start..];
+            if fresh.is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            let kept = self.seen.protocol().receive(fresh);
+            buf.set_filled(start + kept.unwrap_or(0));
+            // Handing over nothing would mean the end of the stream.
+            if kept.map_err(invalid)? > 0 {
+                return Poll::Ready(Ok(()));
+            }
+        }
+    }
+}
+
+impl AsyncWrite for Tap {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let this = self.get_mut();
+        this.seen.unsent.store(true, Relaxed);
+        ready!(this.poll_drain(cx))?;
+        let outgoing = this.seen.protocol().send(bytes, &mut this.out).map_err(invalid)?;
+        match outgoing {
+            Outgoing::Unchanged => {
+                let taken = match Pin::new(&mut this.socket).poll_write(cx, bytes)? {
+                    Poll::Ready(count) => count,
+                    Poll::Pending => 0,
+                };
+                this.out.extend_from_slice(&bytes[taken..]);
+                Poll::Ready(Ok(bytes.len()))
+            }
+            // The awaited reply wakes the connection, which writes after every read.
+            Outgoing::Rewritten(0) if !bytes.is_empty() => {
+                ready!(Pin::new(&mut this.socket).poll_flush(cx))?;
+                Poll::Pending
+            }
+            Outgoing::Rewritten(count) => Poll::Ready(Ok(count)),
+        }
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_drain(cx))?;
+        ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
+        self.seen.unsent.store(false, Relaxed);
+        Poll::Ready(Ok(()))
+    }
+
+    /// Terminate has been written. The server hangs up once the session no longer counts against
+    /// its limits.
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.as_mut().poll_flush(cx))?;
+        poll_hang_up(&mut self.socket, cx)
+    }
+}
+
+/// Discards what the server sends until it hangs up.
+pub(super) fn poll_hang_up(socket: &mut Socket, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    let mut scratch = [0; 256];
+    loop {
+        let mut buf = ReadBuf::new(&mut scratch);
+        match ready!(Pin::new(&mut *socket).poll_read(cx, &mut buf)) {
+            Ok(()) if !buf.filled().is_empty() => {}
+            // PostgreSQL does not always end TLS before it closes the socket.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                return Poll::Ready(Ok(()));
+            }
+            end => return Poll::Ready(end),
+        }
+    }
+}
+
+impl TlsStream for Tap {
+    fn channel_binding(&self) -> ChannelBinding {
+        self.socket.channel_binding()
+    }
+}
+
+/// Tells tokio-postgres that TLS, if there is any, is already in place.
+pub(super) struct Negotiated;
+
+impl TlsConnect<Tap> for Negotiated {
+    type Stream = Tap;
+    type Error = Infallible;
+    type Future = Ready<Result<Tap, Infallible>>;
+
+    fn connect(self, tap: Tap) -> Self::Future {
+        ready(Ok(tap))
+    }
+}

@@ -1,0 +1,23 @@
+//! What encoding and decoding both know about PostgreSQL's types.
+
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
+use tokio_postgres::types::{Kind, Type};
+
+/// Where binary dates and timestamps count from.
+pub(super) const EPOCH: NaiveDateTime =
+    NaiveDate::from_ymd_opt(2000, 1, 1).unwrap().and_time(NaiveTime::MIN);
+
+/// The type under any domains.
+pub(super) fn base(mut ty: &Type) -> &Type {
+    while let Kind::Domain(inner) = ty.kind() {
+        ty = inner;
+    }
+    ty
+}
+
+/// Whether the type's binary form is its text.
+pub(super) fn is_text(ty: &Type) -> bool {
+    matches!(*ty, Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::UNKNOWN)
+        || matches!(ty.kind(), Kind::Enum(_))
+        || ty.name() == "citext"
+}
