@@ -1,4 +1,17 @@
 //! What an SQL text may do to the session and the data, judged from its tokens.
+//!
+//! Doubt makes a text `Unknown`, which costs a reset. `SetsState` can get a statement refused, so
+//! it takes certainty. Every pass is linear in the length of the text.
+
+mod mysql;
+mod names;
+mod postgres;
+mod query;
+mod split;
+mod sqlite;
+#[cfg(test)]
+mod tests;
+mod tokens;
 
 /// Which SQL a database speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,10 +76,111 @@ impl Class {
         atomic: false,
         copies: false,
     };
+
+    const READ: Self = Self {
+        effect: Effect::Clean,
+        read_only: true,
+        locks: false,
+        atomic: true,
+        ..Self::UNKNOWN
+    };
+    const WRITE: Self = Self { read_only: false, ..Self::READ };
+    const PIECEMEAL: Self = Self { atomic: false, ..Self::WRITE };
+    const UNSEEN_CODE: Self = Self { effect: Effect::Unknown, ..Self::WRITE };
+    const SETS_STATE: Self = Self { effect: Effect::SetsState, ..Self::WRITE };
+    const LOCKS: Self = Self { locks: true, ..Self::READ };
+    const BEGIN_OR_ROLLBACK: Self = Self { control: Control::BeginOrRollback, ..Self::WRITE };
+    const COMMIT: Self = Self { control: Control::Commit, ..Self::WRITE };
+
+    /// The worse of two classes, field by field.
+    fn and(self, other: Self) -> Self {
+        Self {
+            effect: self.effect.max(other.effect),
+            control: std::cmp::max_by_key(self.control, other.control, |control| *control as u8),
+            read_only: self.read_only && other.read_only,
+            locks: self.locks || other.locks,
+            atomic: self.atomic && other.atomic,
+            copies: self.copies || other.copies,
+        }
+    }
+
+    /// The class of code that may or may not run, and so is not known to set state.
+    fn perhaps(self) -> Self {
+        Self { effect: self.effect.min(Effect::Unknown), ..self }
+    }
 }
 
 /// Classes `sql`. `trusted` names functions, in lower case and with or without a schema, that set
 /// no session state; they may still write.
-pub(crate) fn classify(_sql: &str, _dialect: Dialect, _trusted: &[String]) -> Class {
-    Class::UNKNOWN
+pub(crate) fn classify(sql: &str, dialect: Dialect, trusted: &[String]) -> Class {
+    let Some(text) = tokens::read(sql, dialect) else { return Class::UNKNOWN };
+    let tokens: Vec<&str> = text.tokens.iter().map(AsRef::as_ref).collect();
+    let (statements, floor) = split::statements(&tokens, dialect);
+    let rules = Rules { dialect, trusted };
+    let whole = match statements.len() {
+        0 => Class::WRITE,
+        1 => Class::READ,
+        _ => Class { atomic: false, ..Class::READ },
+    };
+    statements
+        .into_iter()
+        .map(|statement| rules.statement(statement))
+        .fold(whole.and(text.floor).and(floor), Class::and)
+}
+
+/// What a verdict depends on besides the statement.
+#[derive(Clone, Copy)]
+struct Rules<'a> {
+    dialect: Dialect,
+    trusted: &'a [String],
+}
+
+impl Rules<'_> {
+    fn statement(self, tokens: &[&str]) -> Class {
+        match tokens {
+            ["select" | "values" | "table" | "with" | "(", ..] => self.query(tokens),
+            ["insert" | "update" | "delete" | "merge" | "replace", ..] => {
+                self.query(tokens).and(Class::WRITE)
+            }
+            ["show", ..] => self.calls(tokens),
+            ["explain" | "describe" | "desc", rest @ ..] => self.explain(rest),
+            ["savepoint" | "release", ..] => Class::WRITE,
+            ["rollback", rest @ ..] if rest.contains(&"to") => Class::WRITE,
+            ["begin" | "rollback" | "abort", ..] | ["start", "transaction", ..] => {
+                Class::BEGIN_OR_ROLLBACK
+            }
+            ["commit" | "end", ..] => Class::COMMIT,
+            ["call" | "do" | "execute", rest @ ..] => Class::UNKNOWN.and(self.calls(rest)),
+            _ => match self.dialect {
+                Dialect::Postgres => postgres::statement(self, tokens),
+                Dialect::MySql => mysql::statement(self, tokens),
+                Dialect::Sqlite => sqlite::statement(tokens),
+            },
+        }
+    }
+
+    /// Classes what follows `EXPLAIN`.
+    fn explain(self, tokens: &[&str]) -> Class {
+        const VERBS: [&str; 13] = [
+            "select", "values", "table", "with", "insert", "update", "delete", "merge", "replace",
+            "create", "declare", "execute", "refresh",
+        ];
+        if self.dialect == Dialect::Sqlite {
+            // A pragma takes effect as it is compiled.
+            return match tokens.strip_prefix(&["query", "plan"]).unwrap_or(tokens) {
+                pragma @ ["pragma", ..] => sqlite::statement(pragma),
+                _ => Class::READ,
+            };
+        }
+        let Some(verb) = tokens.iter().position(|token| VERBS.contains(token)) else {
+            return Class::READ;
+        };
+        let (options, explained) = tokens.split_at(verb);
+        if options.iter().any(|option| matches!(tokens::unquoted(option), "analyze" | "analyse")) {
+            self.statement(explained)
+        } else {
+            // The planner may evaluate a function.
+            self.calls(explained).perhaps()
+        }
+    }
 }

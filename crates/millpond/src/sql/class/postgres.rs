@@ -1,0 +1,88 @@
+//! The statements and clauses that are PostgreSQL's own.
+
+use super::tokens::{has, is_name, skip, top_level, unquoted};
+use super::{Class, Rules};
+
+pub(super) fn statement(rules: Rules<'_>, tokens: &[&str]) -> Class {
+    let plain = if tokens.contains(&"concurrently") { Class::PIECEMEAL } else { Class::WRITE };
+    match tokens {
+        // A setting that happens to be called `local.something`.
+        ["set", _, "." | "=" | "to", ..] => Class::SETS_STATE,
+        ["set", "local" | "transaction" | "constraints", ..] => Class::WRITE,
+        ["prepare", "transaction", "'" | "?"] => Class::COMMIT,
+        ["set" | "reset" | "discard" | "listen" | "unlisten", ..]
+        | ["prepare" | "deallocate" | "load", ..] => Class::SETS_STATE,
+        ["declare", rest @ ..] => declare(rules, rest),
+        ["create", rest @ ..] => plain.and(create(rules, rest)),
+        // Defaults, conversions and checks run for the rows that exist.
+        ["alter", "table" | "domain", rest @ ..] => plain.and(rules.calls(rest).perhaps()),
+        ["copy", ..] => {
+            let copies = top_level(tokens)
+                .any(|rest| matches!(rest, ["from" | "to", "stdin" | "stdout", ..]));
+            rules.query(tokens).and(Class { copies, ..Class::WRITE })
+        }
+        ["lock", ..] => Class::WRITE.and(Class::LOCKS),
+        ["vacuum" | "analyze" | "analyse" | "cluster" | "reindex", ..] => Class::PIECEMEAL,
+        ["alter" | "drop" | "truncate" | "comment" | "grant" | "revoke" | "reassign", ..]
+        | ["refresh" | "security" | "import" | "checkpoint" | "notify", ..]
+        | ["fetch" | "move" | "close", ..] => plain,
+        _ => Class::UNKNOWN,
+    }
+}
+
+/// What the clause that starts at `rest` does.
+pub(super) fn clause(before: &[&str], rest: &[&str]) -> Class {
+    let sets_state = match (before.last(), rest) {
+        (Some(&("insert" | "merge" | "." | "as")), _) => false,
+        (_, ["into", target @ ..]) => match skip(target, &["global", "local"]) {
+            // `INTO temp FROM` makes a lasting table of that name.
+            ["temp" | "temporary", next, ..] => is_name(next) && *next != "from",
+            _ => in_temp_schema(skip(target, &["table"])),
+        },
+        (_, ["update", target @ ..]) => match skip(target, &["only"]) {
+            [schema, ".", table, ..] => {
+                (unquoted(schema), unquoted(table)) == ("pg_catalog", "pg_settings")
+            }
+            [table, ..] => unquoted(table) == "pg_settings",
+            [] => false,
+        },
+        _ => false,
+    };
+    if sets_state { Class::SETS_STATE } else { Class::READ }
+}
+
+fn in_temp_schema(name: &[&str]) -> bool {
+    let [schema, ".", ..] = name else { return false };
+    unquoted(schema).strip_prefix("pg_temp").is_some_and(|suffix| {
+        suffix.is_empty() || suffix.strip_prefix('_').is_some_and(|id| id.parse::<u32>().is_ok())
+    })
+}
+
+fn declare(rules: Rules<'_>, tokens: &[&str]) -> Class {
+    let query = tokens.iter().position(|token| *token == "for").unwrap_or(tokens.len());
+    let (options, query) = tokens.split_at(query);
+    let cursor = if has(options, &["with", "hold"]) { Class::SETS_STATE } else { Class::WRITE };
+    cursor.and(rules.query(query))
+}
+
+/// Classes what follows `CREATE`.
+fn create(rules: Rules<'_>, tokens: &[&str]) -> Class {
+    let tokens = skip(tokens, &["or", "replace", "global", "local"]);
+    let is_temporary = matches!(tokens, ["temp" | "temporary", ..])
+        || top_level(tokens)
+            .take_while(|rest| !matches!(rest[0], "(" | "as" | "on"))
+            .any(in_temp_schema);
+    let lasts = is_temporary && !has(tokens, &["on", "commit", "drop"]);
+
+    let from = |word| top_level(tokens).find(|rest| rest[0] == word).unwrap_or_default();
+    let runs_now = match skip(tokens, &["temp", "temporary", "unlogged", "unique"]) {
+        ["table" | "materialized", ..] => match from("as") {
+            ["as", "execute", ..] => Class::UNKNOWN,
+            query if query.ends_with(&["no", "data"]) => Class::READ,
+            query => rules.query(query),
+        },
+        ["index", ..] => rules.calls(from("(")).perhaps(),
+        _ => Class::READ,
+    };
+    runs_now.and(if lasts { Class::SETS_STATE } else { Class::WRITE })
+}

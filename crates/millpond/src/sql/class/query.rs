@@ -1,0 +1,137 @@
+//! What the clauses and function calls of a query or a write do.
+
+use super::names::{self, Function};
+use super::tokens::{is_name, skip, unquoted};
+use super::{Class, Dialect, Rules, mysql, postgres, sqlite};
+
+/// What an open parenthesis belongs to.
+#[derive(PartialEq)]
+enum Group {
+    /// `set_config(`, whose last argument decides.
+    SetConfig,
+    /// `DISTINCT ON (` or `OPERATOR(`, the only ones that an expression directly follows.
+    Prefix,
+    Other,
+}
+
+impl Rules<'_> {
+    /// Classes a query, an `INSERT`, an `UPDATE` or the like.
+    pub(super) fn query(self, tokens: &[&str]) -> Class {
+        (0..tokens.len())
+            .map(|index| tokens.split_at(index))
+            .map(|(before, rest)| {
+                clause(before, rest).and(match self.dialect {
+                    Dialect::Postgres => postgres::clause(before, rest),
+                    Dialect::MySql => mysql::clause(before, rest),
+                    Dialect::Sqlite => sqlite::clause(rest),
+                })
+            })
+            .fold(self.calls(tokens), Class::and)
+    }
+
+    /// Classes the function calls among `tokens`.
+    pub(super) fn calls(self, tokens: &[&str]) -> Class {
+        let mut class = Class::READ;
+        if self.dialect == Dialect::Sqlite {
+            return class;
+        }
+        let mut groups = Vec::new();
+        let mut end_of_prefix = None;
+        for index in 0..tokens.len() {
+            let (before, rest) = tokens.split_at(index);
+            match rest[0] {
+                "(" => {
+                    let call = callee(before, rest, end_of_prefix);
+                    let function = call.map(|name| self.function(name));
+                    if let Some(Function::Is(called)) = function {
+                        class = class.and(called);
+                    }
+                    groups.push(match before {
+                        _ if function == Some(Function::SetConfig) => Group::SetConfig,
+                        [.., "distinct", "on"] | [.., "operator"] => Group::Prefix,
+                        _ => Group::Other,
+                    });
+                }
+                ")" => match groups.pop() {
+                    Some(Group::SetConfig) => class = class.and(set_config(before)),
+                    Some(Group::Prefix) => end_of_prefix = Some(index + 1),
+                    _ => {}
+                },
+                // It stands between a name and its arguments, and so hides the call.
+                "uescape" => class = class.and(Class::UNSEEN_CODE),
+                _ => {}
+            }
+        }
+        class
+    }
+
+    /// What a name such as `["app", ".", "total"]` does when called.
+    fn function(self, name: &[&str]) -> Function {
+        names::built_in(name, self.dialect).unwrap_or_else(|| {
+            let written: String = name.iter().map(|part| unquoted(part).to_lowercase()).collect();
+            let is_trusted = self.trusted.contains(&written);
+            Function::Is(if is_trusted { Class::WRITE } else { Class::UNSEEN_CODE })
+        })
+    }
+}
+
+/// What the clause that starts at `rest` does, in any dialect.
+fn clause(before: &[&str], rest: &[&str]) -> Class {
+    match (before, rest) {
+        ([.., "for"] | [.., "for" | "no", "key"], ["update" | "share", ..]) => Class::LOCKS,
+        (_, ["insert" | "replace", "(", ..]) => Class::READ,
+        (_, ["insert" | "replace" | "update" | "delete" | "merge" | "into", ..]) => Class::WRITE,
+        _ => Class::READ,
+    }
+}
+
+fn set_config(before_close: &[&str]) -> Class {
+    match before_close {
+        [.., ",", "true"] => Class::READ,
+        [.., ",", "false"] => Class::SETS_STATE,
+        _ => Class::UNSEEN_CODE,
+    }
+}
+
+/// The name before the parenthesis at the start of `rest`, unless its place rules out a call.
+fn callee<'a>(
+    before: &'a [&'a str],
+    rest: &[&str],
+    end_of_prefix: Option<usize>,
+) -> Option<&'a [&'a str]> {
+    before.last().filter(|last| is_name(last))?;
+    let mut start = before.len() - 1;
+    while let [.., _, "."] = before[..start] {
+        start -= 2;
+    }
+    let (context, name) = before.split_at(start);
+    let is_call = match (context, name) {
+        ([.., ")"], _) => end_of_prefix == Some(start),
+        ([.., ")", ","] | [.., "with"], _) => !is_cte_columns(rest),
+        // A table, an alias or a type.
+        ([.., "into" | "insert" | "replace" | "ignore" | "copy" | "references"], _)
+        | ([.., "table" | "recursive" | "as" | "ordinality" | "tablesample" | "::" | "'"], _) => {
+            false
+        }
+        // Words that are syntax here, and could name a function elsewhere.
+        ([.., "on"], ["conflict"])
+        | ([.., "grouping"], ["sets"])
+        | ([.., "primary" | "foreign"], ["key"])
+        | ([.., "at", "time"], ["zone"])
+        | ([.., "fetch"], ["first" | "next"])
+        | ([.., "then"], ["insert"])
+        | ([.., "using"], ["btree" | "gist"]) => false,
+        _ => true,
+    };
+    is_call.then_some(name)
+}
+
+/// Whether `rest` starts like `(a, b) AS (SELECT`.
+fn is_cte_columns(rest: &[&str]) -> bool {
+    let columns = rest.iter().skip(1).take_while(|token| is_name(token) || **token == ",").count();
+    let Some([")", "as", body @ ..]) = rest.get(columns + 1..) else { return false };
+    matches!(
+        skip(body, &["not", "materialized"]),
+        ["(", "(" | "select" | "values" | "table" | "with" | "insert" | "update" | "delete", ..]
+    )
+}
