@@ -83,3 +83,21 @@ fn rename(field: &Field) -> syn::Result<Option<LitStr>> {
 fn is_ours(attribute: &Attribute) -> bool {
     attribute.path().is_ident("millpond")
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_cannot_be_derived_says_why() {
+        for (source, reason) in [
+            ("enum A { B }", "only for a struct"),
+            ("struct A;", "at least one field"),
+            ("#[millpond(rename = \"b\")] struct A { a: u8 }", "belongs on a field"),
+            ("struct A(#[millpond(rename = \"b\")] u8);", "reads by position"),
+            ("struct A { #[millpond(skip)] a: u8 }", "unknown option"),
+            ("struct A { #[millpond(rename = \"b\", rename = \"c\")] a: u8 }", "given twice"),
+        ] {
+            let error = super::expand(&syn::parse_str(source).unwrap()).unwrap_err();
+            assert!(error.to_string().contains(reason), "{source}: {error}");
+        }
+    }
+}

@@ -6,6 +6,8 @@ mod foreign;
 mod number;
 mod params;
 mod row;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
