@@ -78,7 +78,7 @@ fn create(rules: Rules<'_>, tokens: &[&str]) -> Class {
     let runs_now = match skip(tokens, &["temp", "temporary", "unlogged", "unique"]) {
         ["table" | "materialized", ..] => match from("as") {
             ["as", "execute", ..] => Class::UNKNOWN,
-            query if query.ends_with(&["no", "data"]) => Class::READ,
+            [.., "with", "no", "data"] => Class::READ,
             query => rules.query(query),
         },
         ["index", ..] => rules.calls(from("(")).perhaps(),
