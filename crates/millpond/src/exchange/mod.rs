@@ -9,7 +9,7 @@
 //! cell are totally ordered and synchronize, so either the sweep finds the item, or the putter sees
 //! the flag, takes its item back and goes through the lock.
 //!
-//! No item is dropped and no waker is woken while the lock is held.
+//! No item is dropped, and no waker is woken or dropped, while the lock is held.
 
 mod cell;
 mod line;
@@ -29,8 +29,8 @@ use crossbeam_utils::CachePadded;
 use loom::sync::{Mutex, MutexGuard, atomic::AtomicBool};
 
 use cell::Cell;
-use queue::Queue;
-pub(crate) use queue::{Arrival, Refusal, Summary};
+pub(crate) use queue::{Arrival, Refusal};
+use queue::{Queue, Standing, Summary};
 
 /// A search starts at a multiple of this, so that a light load keeps to the same few slots and
 /// the rest can age out, while a burst on a large pool does not rescan the busy ones.
@@ -156,15 +156,22 @@ impl<T, W: Copy> Exchange<T, W> {
 
     /// The waiter's answer, once it has one. Its place is then gone.
     pub fn poll(&self, place: usize, waker: &Waker) -> Poll<Result<Box<T>, Refusal>> {
-        self.lock().poll(place, waker)
+        let standing = self.lock().poll(place, waker);
+        match standing {
+            Standing::InLine(_) => Poll::Pending,
+            Standing::Answered(answer) => Poll::Ready(answer),
+        }
     }
 
     /// Gives up a place. An item already granted to it is returned, to be put again.
     pub fn leave(&self, place: usize, now: u64) -> Option<Box<T>> {
         let mut queue = self.lock();
-        let granted = queue.leave(place, now);
+        let standing = queue.leave(place, now);
         self.unlock_and_wake(queue, None);
-        granted
+        match standing {
+            Standing::InLine(_) => None,
+            Standing::Answered(answer) => answer.ok(),
+        }
     }
 
     /// Refuses those who began to wait at or before `cutoff`.

@@ -1,6 +1,7 @@
 //! The waiters, their answers, and the account of their waiting. Always used under a lock.
 
-use std::task::{Poll, Waker};
+use std::mem::replace;
+use std::task::Waker;
 
 use super::Joined;
 use super::line::Line;
@@ -15,6 +16,8 @@ pub(crate) enum Refusal {
     TimedOut,
     /// No item can be made.
     Hopeless,
+    /// Nothing is running that would make an item or time the wait.
+    Unattended,
 }
 
 /// Someone who wants to wait.
@@ -53,9 +56,22 @@ pub(super) struct Queue<T, W> {
     closed: bool,
 }
 
+pub(super) enum Standing<T> {
+    InLine(Waker),
+    Answered(Result<Box<T>, Refusal>),
+}
+
+impl<T> Standing<T> {
+    fn waker(&self) -> Option<&Waker> {
+        match self {
+            Self::InLine(waker) => Some(waker),
+            Self::Answered(_) => None,
+        }
+    }
+}
+
 struct Waiter<T, W> {
-    /// `Err` while it is still in line.
-    answer: Result<Result<Box<T>, Refusal>, Waker>,
+    standing: Standing<T>,
     label: W,
     since: u64,
     joined: u64,
@@ -117,7 +133,8 @@ impl<T, W: Copy> Queue<T, W> {
         tally.ends_less_starts -= i128::from(now);
 
         let before = if arrival.returning { self.last_older_than(since) } else { self.line.last() };
-        let waiter = Waiter { answer: Err(waker.clone()), label, since, joined: now, at_cap };
+        let standing = Standing::InLine(waker.clone());
+        let waiter = Waiter { standing, label, since, joined: now, at_cap };
         Joined::Waiting { place: self.line.insert_after(before, waiter), at_cap }
     }
 
@@ -140,20 +157,20 @@ impl<T, W: Copy> Queue<T, W> {
         }
     }
 
-    pub fn poll(&mut self, place: usize, waker: &Waker) -> Poll<Result<Box<T>, Refusal>> {
-        if let Err(stored) = &mut self.line.get_mut(place).answer {
-            stored.clone_from(waker);
-            return Poll::Pending;
+    /// Returns the answer, or else the waker that `waker` replaces.
+    pub fn poll(&mut self, place: usize, waker: &Waker) -> Standing<T> {
+        match &mut self.line.get_mut(place).standing {
+            Standing::InLine(stored) => Standing::InLine(replace(stored, waker.clone())),
+            Standing::Answered(_) => self.line.remove(place).standing,
         }
-        self.line.remove(place).answer.map_or(Poll::Pending, Poll::Ready)
     }
 
-    pub fn leave(&mut self, place: usize, now: u64) -> Option<Box<T>> {
-        if self.line.get(place).answer.is_err() {
+    pub fn leave(&mut self, place: usize, now: u64) -> Standing<T> {
+        if let Standing::InLine(_) = self.line.get(place).standing {
             self.order.gave_up(self.line.first() == Some(place), now);
             self.step_out(place, now);
         }
-        self.line.remove(place).answer.ok()?.ok()
+        self.line.remove(place).standing
     }
 
     pub fn refuse(&mut self, cutoff: u64, why: Refusal, now: u64) -> Vec<Waker> {
@@ -172,7 +189,10 @@ impl<T, W: Copy> Queue<T, W> {
 
     fn answer(&mut self, place: usize, answer: Result<Box<T>, Refusal>, now: u64) -> Option<Waker> {
         self.step_out(place, now);
-        std::mem::replace(&mut self.line.get_mut(place).answer, Ok(answer)).err()
+        match replace(&mut self.line.get_mut(place).standing, Standing::Answered(answer)) {
+            Standing::InLine(waker) => Some(waker),
+            Standing::Answered(_) => None,
+        }
     }
 
     fn step_out(&mut self, place: usize, now: u64) {
@@ -187,7 +207,7 @@ impl<T, W: Copy> Queue<T, W> {
     }
 
     pub fn wakers(&self) -> Vec<Waker> {
-        let waker = |place| self.line.get(place).answer.as_ref().err().cloned();
+        let waker = |place| self.line.get(place).standing.waker().cloned();
         self.line.forwards().filter_map(waker).collect()
     }
 

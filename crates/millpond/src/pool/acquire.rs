@@ -1,11 +1,13 @@
 //! From asking for a connection to holding a lease.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::task::{self, coop};
 use tokio::time::timeout;
 
@@ -65,6 +67,7 @@ impl<M: Manager> Shared<M> {
                 return Ok(Some(lease));
             }
         }
+        self.start_filling();
         let closed = self.state().closed;
         if closed { Err(self.refusal(Refusal::Closed, 0, site)) } else { Ok(None) }
     }
@@ -80,7 +83,8 @@ impl<M: Manager> Shared<M> {
         if let Some(reason) = self.outlived(meter, now) {
             return Fitness::Unfit(reason);
         }
-        if !self.manager.is_alive(&mut entry.connection) {
+        let is_alive = AssertUnwindSafe(|| self.manager.is_alive(&mut entry.connection));
+        if !catch_unwind(is_alive).unwrap_or(false) {
             return Fitness::Unfit(CloseReason::Broken);
         }
         let verified_at = meter.verified_at.get();
@@ -94,7 +98,21 @@ impl<M: Manager> Shared<M> {
     }
 
     /// Does whatever stands between a connection and its lease. `None` means try another.
-    async fn vet(&self, mut entry: Box<Entry<M>>, site: Site, since: u64) -> Option<Lease<M>> {
+    async fn vet(&self, entry: Box<Entry<M>>, site: Site, since: u64) -> Option<Lease<M>> {
+        let meter = &entry.claim.home.meter;
+        let brand_new = !entry.used && meter.born.get() >= since;
+        let current = meter.generation.get() == self.hot.generation.load(Relaxed);
+        let Some(entry) = self.examine(entry, since).await else {
+            // If new connections are unfit too, replacing them at full speed floods the server.
+            if brand_new && current {
+                self.state().backoff.failed(self.clock.now(), fastrand::f64());
+            }
+            return None;
+        };
+        Some(Lease::new(entry, site, since, self.clock.now()))
+    }
+
+    async fn examine(&self, mut entry: Box<Entry<M>>, since: u64) -> Option<Box<Entry<M>>> {
         loop {
             match self.fitness(&mut entry, since, self.clock.now()) {
                 Fitness::Fit => break,
@@ -105,10 +123,10 @@ impl<M: Manager> Shared<M> {
                 }
             }
         }
-        if let Some(hook) = &self.hooks.before_acquire {
-            entry = self.ask(hook, entry, since).await?;
+        match &self.hooks.before_acquire {
+            Some(hook) => self.ask(hook, entry, since).await,
+            None => Some(entry),
         }
-        Some(Lease::new(entry, site, since, self.clock.now()))
     }
 
     async fn ask(
@@ -130,7 +148,9 @@ impl<M: Manager> Shared<M> {
 
         let mut trial = OnTrial(Some(entry));
         let limit = self.time_left(since, self.clock.now());
-        let answer = timeout(limit, hook(&mut trial.0.as_mut()?.connection)).await.ok()?;
+        let connection = &mut trial.0.as_mut()?.connection;
+        let answer = AssertUnwindSafe(async { hook(connection).await }).catch_unwind();
+        let answer = timeout(limit, answer).await.ok()?.ok()?;
         accepts("before_acquire", answer).then(|| trial.0.take())?
     }
 }
@@ -145,15 +165,26 @@ struct Wait<'a, M: Manager> {
     place: Option<usize>,
 }
 
+impl<M: Manager> Wait<'_, M> {
+    /// Checked on every poll, since the runtime that ran the keeper may have ended.
+    fn keep_waiting<T>(&self) -> Poll<Result<T, Refusal>> {
+        if self.shared.start_keeper() {
+            Poll::Pending
+        } else {
+            Poll::Ready(Err(Refusal::Unattended))
+        }
+    }
+}
+
 impl<M: Manager> Future for Wait<'_, M> {
     type Output = Result<Box<Entry<M>>, Refusal>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { shared, site, since, returning, counted, .. } = *self;
-        // Asked on every poll, since the runtime that ran the keeper may have ended.
-        shared.start_keeper();
         if let Some(place) = self.place {
-            let answer = ready!(shared.exchange.poll(place, cx.waker()));
+            let Poll::Ready(answer) = shared.exchange.poll(place, cx.waker()) else {
+                return self.keep_waiting();
+            };
             self.place = None;
             return Poll::Ready(answer);
         }
@@ -175,9 +206,7 @@ impl<M: Manager> Future for Wait<'_, M> {
                 if returning || shared.hot.can_grow.load(Relaxed) {
                     shared.wake_keeper.notify_one();
                 }
-                // The keeper may have died between the look above and the join.
-                shared.start_keeper();
-                Poll::Pending
+                self.keep_waiting()
             }
         }
     }

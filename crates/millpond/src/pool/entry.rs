@@ -18,6 +18,8 @@ pub(super) struct Entry<M: Manager> {
     pub claim: Claim<M>,
     /// It answered a ping after its last lease.
     pub pinged: bool,
+    /// It has been leased.
+    pub used: bool,
 }
 
 /// Where a connection belongs. Each has its own, so counting references to it is uncontended.
@@ -55,6 +57,8 @@ impl<M: Manager> Claim<M> {
             state.meters.push(Arc::default());
         }
         let meter = state.meters[slot].clone();
+        // Read before the dial, so that a reset during it retires this connection too.
+        meter.generation.set(shared.hot.generation.load(Relaxed));
         state.connecting += 1;
         let home = Arc::new(Home { shared: shared.clone(), slot, meter, runtime });
         Self { home, phase: Phase::Connecting }

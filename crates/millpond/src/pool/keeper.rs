@@ -6,72 +6,79 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::timeout;
 
 use super::Manager;
-use super::clock::nanos;
+use super::clock::{NEVER, nanos};
 use super::entry::Claim;
 use super::holders::LeakWatch;
-use super::policy::{Chore, Idle, Snapshot, plan};
+use super::policy::{Backoff, Chore, Idle, Snapshot, plan};
 use super::shared::{Shared, State};
 use super::upkeep::connect;
-use crate::error::Error;
 use crate::exchange::Refusal;
 use crate::observe::CloseReason;
 
 impl<M: Manager> Shared<M> {
-    /// Starts the keeper on the caller's runtime, unless it is running.
+    /// Starts the keeper on the caller's runtime, unless it is running. False if it cannot run.
     #[inline]
-    pub fn start_keeper(self: &Arc<Self>) {
-        if !self.hot.keeper_running.load(Acquire) {
-            self.spawn_keeper();
-        }
+    pub fn start_keeper(self: &Arc<Self>) -> bool {
+        self.hot.keeper_running.load(Acquire) || self.spawn_keeper()
     }
 
     /// Starts on `min_size`, if there is a runtime. Otherwise the first acquire will.
     pub fn start_filling(self: &Arc<Self>) {
-        let wanted = self.state().settings.min_size > 0;
-        if wanted && Handle::try_current().is_ok() {
+        if self.state().settings.min_size > 0 {
             self.start_keeper();
         }
     }
 
     #[cold]
-    fn spawn_keeper(self: &Arc<Self>) {
-        match Handle::try_current() {
-            Err(_) => self.refuse_all("a pool needs a tokio runtime"),
-            Ok(_) if self.state().closed || self.hot.keeper_running.swap(true, AcqRel) => {}
-            Ok(runtime) => drop(runtime.spawn(Keeper { shared: self.clone() }.run())),
+    fn spawn_keeper(self: &Arc<Self>) -> bool {
+        if self.state().closed {
+            return true;
         }
-    }
-
-    fn refuse_all(&self, why: &str) {
-        let now = self.clock.now();
-        self.state().connect_error = Some((Error::misuse(why), now));
-        self.exchange.refuse(u64::MAX, Refusal::Hopeless, now);
+        let Ok(runtime) = Handle::try_current() else { return false };
+        // A runtime that is shutting down drops a new task at once.
+        self.hot.keeper_running.swap(true, AcqRel)
+            || !runtime
+                .spawn(Keeper { shared: self.clone(), has_timers: false }.run())
+                .is_finished()
+            || self.state().closed
     }
 }
 
 struct Keeper<M: Manager> {
     shared: Arc<Shared<M>>,
+    /// Its runtime has been seen to have timers.
+    has_timers: bool,
 }
 
 impl<M: Manager> Keeper<M> {
-    async fn run(self) {
+    async fn run(mut self) {
         // Owned here, so that closing the pool stops the connects in progress.
         let mut connects = JoinSet::new();
         let mut leaks = LeakWatch::default();
         // Panics now, before any connect, on a runtime that has no timers.
         drop(tokio::time::sleep(Duration::ZERO));
+        self.has_timers = true;
         while let Some(wake_at) = self.tend(&mut connects) {
             let wake_at = wake_at.min(leaks.look(&self.shared));
-            let pause = Duration::from_nanos(wake_at.saturating_sub(self.shared.clock.now()));
-            // Even a pause of zero waits for the timer's next tick, so this loop cannot spin.
-            let pause = pause.max(Duration::from_nanos(1));
-            let _ = timeout(pause, self.shared.wake_keeper.notified()).await;
+            // Steady wake-ups would otherwise keep the jobs just spawned from running.
+            yield_now().await;
+            self.rest(wake_at).await;
             while connects.try_join_next().is_some() {}
         }
+    }
+
+    async fn rest(&self, until: u64) {
+        let woken = self.shared.wake_keeper.notified();
+        if until == NEVER {
+            return woken.await;
+        }
+        // Anything above zero waits for the timer's next tick, so the keeper cannot spin.
+        let pause = until.saturating_sub(self.shared.clock.now()).max(1);
+        let _ = timeout(Duration::from_nanos(pause), woken).await;
     }
 
     /// One round. Returns when the next is due, or `None` once the pool is closed.
@@ -107,16 +114,24 @@ impl<M: Manager> Keeper<M> {
         for claim in claims {
             connects.spawn(connect(claim));
         }
-        for (seen, chore) in plan.chores {
-            let Some(entry) = shared.exchange.take_from(seen.slot) else { continue };
-            let used_since = entry.claim.home.meter.returned_at.get() != seen.returned_at;
-            match chore {
-                Chore::Close(CloseReason::IdleTime) if used_since => entry.shelve(),
-                Chore::Close(reason) => entry.retire(reason),
-                Chore::Ping => entry.ping(),
+        let missed = plan.chores.into_iter().filter(|&(seen, chore)| !self.perform(seen, chore));
+        // The plan counted on every chore, and has no wake-up for a connection that escaped one.
+        Some(if missed.count() > 0 { now } else { plan.wake_at })
+    }
+
+    /// False if a borrower got to the connection first.
+    fn perform(&self, seen: Idle, chore: Chore) -> bool {
+        let Some(entry) = self.shared.exchange.take_from(seen.slot) else { return false };
+        let used_since = entry.claim.home.meter.returned_at.get() != seen.returned_at;
+        match chore {
+            Chore::Close(CloseReason::IdleTime) if used_since => {
+                entry.shelve();
+                return false;
             }
+            Chore::Close(reason) => entry.retire(reason),
+            Chore::Ping => entry.ping(),
         }
-        Some(plan.wake_at)
+        true
     }
 
     fn snapshot(&self, state: &State, now: u64) -> Snapshot {
@@ -156,12 +171,14 @@ impl<M: Manager> Drop for Keeper<M> {
     fn drop(&mut self) {
         let shared = &self.shared;
         shared.retire_all();
-        if std::thread::panicking() {
-            shared.refuse_all("a pool needs a tokio runtime with timers enabled");
-        }
-        shared.hot.keeper_running.store(false, Release);
         while let Some(entry) = shared.take_idle() {
             entry.retire(CloseReason::Retired);
+        }
+        // The next runtime's clock may be behind this one's, if this one was paused.
+        shared.state().backoff = Backoff::default();
+        shared.hot.keeper_running.store(false, Release);
+        if !self.has_timers && std::thread::panicking() {
+            shared.exchange.refuse(u64::MAX, Refusal::Unattended, shared.clock.now());
         }
         shared.exchange.wake_all();
     }

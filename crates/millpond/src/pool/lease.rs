@@ -23,6 +23,7 @@ impl<M: Manager> Lease<M> {
     #[inline]
     pub(super) fn new(mut entry: Box<Entry<M>>, site: Site, asked_at: u64, now: u64) -> Self {
         entry.pinged = false;
+        entry.used = true;
         entry.claim.home.meter.start_lease(site, asked_at, now);
         Self { entry: Some(entry) }
     }

@@ -22,6 +22,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::poll_immediate;
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub use builder::PoolBuilder;
@@ -96,6 +97,10 @@ impl<M: Manager> Pool<M> {
         }
         // The wait stays in the queue until the error is built, so that it is part of the picture.
         let mut wait = pin!(self.shared.acquire(site));
+        // Even a timer that never starts touches state that the whole runtime shares.
+        if let Some(outcome) = poll_immediate(&mut wait).await {
+            return outcome;
+        }
         timeout_at(now + budget, &mut wait).await.unwrap_or_else(|_| {
             Err(self.shared.exhausted(ErrorKind::DeadlineExceeded, budget, site))
         })
@@ -139,6 +144,8 @@ impl<M: Manager> Pool<M> {
 
     /// Changes settings on the live pool. They apply at once to idle connections and waiters, and
     /// to the rest when they return. If the result makes no sense, nothing changes.
+    ///
+    /// Changes take turns, so `change` must not itself reconfigure or resize the pool.
     pub fn reconfigure(&self, change: impl FnOnce(&mut Settings)) -> Result<()> {
         self.shared.reconfigure(change)
     }

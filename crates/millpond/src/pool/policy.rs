@@ -9,6 +9,8 @@ const FIRST_PAUSE: u64 = 25_000_000;
 const LONGEST_PAUSE: u64 = 500_000_000;
 /// Pauses are this many times longer while nobody is waiting.
 const UNHURRIED: u64 = 10;
+/// The end of a ping wakes the keeper, so a shorter health check period would make it spin.
+const SHORTEST_CHECK_PERIOD: u64 = 1_000_000;
 
 /// The pause between connects while they fail, for the pool as a whole.
 #[derive(Clone, Copy, Debug, Default)]
@@ -109,11 +111,12 @@ fn tend_idle(pool: &mut Snapshot, settings: &Settings, now: u64, plan: &mut Plan
     // Those that must go anyway come first, and then the longest idle.
     pool.idle.sort_by_key(|idle| (!outlived(idle), idle.returned_at));
     let mut idle_left = pool.idle.len();
+    let check_period = nanos(settings.health_check_period).max(SHORTEST_CHECK_PERIOD);
     for idle in &pool.idle {
         let spare = pool.serving > settings.min_size;
         let times_out = settings.idle_timeout.filter(|_| spare).map_or(NEVER, nanos);
         let times_out = idle.returned_at.saturating_add(times_out);
-        let check_due = idle.verified_at.saturating_add(nanos(settings.health_check_period));
+        let check_due = idle.verified_at.saturating_add(check_period);
         let chore = if idle.retired {
             Chore::Close(CloseReason::Retired)
         } else if idle.expiry <= now {
@@ -160,3 +163,6 @@ fn grow(pool: &Snapshot, settings: &Settings, now: u64, plan: &mut Plan) {
         plan.wake_at = plan.wake_at.min(backoff.ends(pool.waiting > 0));
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -114,6 +114,9 @@ impl<M: Manager> Shared<M> {
                 ErrorKind::ConnectRejected,
                 format!("pool {name:?} had a connect rejected, though a later one has worked"),
             ),
+            (Refusal::Unattended, _) => Error::misuse(format!(
+                "pool {name:?} needs a running tokio runtime with timers enabled"
+            )),
             (Refusal::Overloaded, _) => {
                 drop(state);
                 self.reports.refused.fetch_add(1, Relaxed);

@@ -41,6 +41,8 @@ pub(super) struct Shared<M: Manager> {
     /// May be held while taking the exchange's lock, never the other way round. No user code runs
     /// under it, and no claim is dropped.
     state: Mutex<State>,
+    /// Held for a whole change of settings, so that two at once both take effect.
+    reconfiguring: Mutex<()>,
     /// Which of a thread's hints is this pool's.
     hint_index: usize,
 }
@@ -122,6 +124,7 @@ impl<M: Manager> Shared<M> {
             wake_keeper: Notify::new(),
             slot_freed: Notify::new(),
             state: Mutex::new(State { settings, ..State::default() }),
+            reconfiguring: Mutex::new(()),
             hint_index: POOLS.fetch_add(1, Relaxed),
         };
         shared.publish(&shared.state());
@@ -134,8 +137,10 @@ impl<M: Manager> Shared<M> {
 
     fn publish(&self, state: &State) {
         let (hot, settings) = (&self.hot, &state.settings);
-        hot.lifetime.store(settings.max_lifetime.map_or(NEVER, nanos), Relaxed);
-        hot.jitter.store(nanos(settings.jitter()), Relaxed);
+        let lifetime = settings.max_lifetime.map_or(NEVER, nanos);
+        hot.lifetime.store(lifetime, Relaxed);
+        // A tenth of a lifetime too long to count could otherwise cancel all of it.
+        hot.jitter.store(if lifetime == NEVER { 0 } else { nanos(settings.jitter()) }, Relaxed);
         hot.ping_after_idle.store(nanos(settings.ping_after_idle), Relaxed);
         hot.budget.store(settings.acquire_budget);
         hot.publish_size(state);
@@ -143,13 +148,14 @@ impl<M: Manager> Shared<M> {
     }
 
     pub fn reconfigure(self: &Arc<Self>, change: impl FnOnce(&mut Settings)) -> Result<()> {
+        let turn = self.reconfiguring.lock().unwrap_or_else(PoisonError::into_inner);
         let mut settings = self.state().settings.clone();
         change(&mut settings);
         settings.check()?;
         let mut state = self.state();
         state.settings = settings;
         self.publish(&state);
-        drop(state);
+        drop((state, turn));
         self.start_filling();
         self.wake_keeper.notify_one();
         Ok(())

@@ -29,8 +29,6 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(25);
 pub(super) async fn connect<M: Manager>(mut claim: Claim<M>) {
     let home = claim.home.clone();
     let (shared, meter) = (&*home.shared, &*home.meter);
-    // Read before the dial, so that a reset during it retires this connection too.
-    meter.generation.set(shared.hot.generation.load(Relaxed));
     let started = shared.clock.now();
     let limit = shared.state().settings.connect_timeout;
     let failed = |message: String| Err(Error::new(ErrorKind::Connect, message));
@@ -54,14 +52,15 @@ pub(super) async fn connect<M: Manager>(mut claim: Claim<M>) {
     let mut state = shared.state();
     claim.open(&mut state);
     state.connect_times.record(took);
-    state.connect_error = None;
+    let old_error = state.connect_error.take();
     state.backoff.succeeded();
     if state.connects == 1 {
         // Until a ping has been timed: a connect is several round trips.
         state.round_trip = Duration::from_nanos(took) / ROUND_TRIPS;
     }
     drop(state);
-    shared.shelve(Box::new(Entry { connection, claim, pinged: false }), now);
+    drop(old_error);
+    shared.shelve(Box::new(Entry { connection, claim, pinged: false, used: false }), now);
     shared.wake_keeper.notify_one();
 }
 
@@ -94,12 +93,12 @@ fn connect_error(cause: BoxError, permanent: bool) -> Error {
 fn connect_failed<M: Manager>(shared: &Shared<M>, error: Error, now: u64) {
     let mut state = shared.state();
     let hopeless = error.kind() == ErrorKind::ConnectRejected && state.serving == 0;
-    let first = state.connect_error.replace((error.clone(), now)).is_none();
+    let old_error = state.connect_error.replace((error.clone(), now));
     state.connect_failures += 1;
     state.backoff.failed(now, fastrand::f64());
     let pool = state.settings.name.clone();
     drop(state);
-    if first {
+    if old_error.is_none() {
         tracing::warn!(pool, %error, "cannot connect");
     }
     if hopeless {
@@ -113,7 +112,10 @@ struct Parcel<M: Manager>(Option<Box<Entry<M>>>);
 impl<M: Manager> Drop for Parcel<M> {
     fn drop(&mut self) {
         if let Some(entry) = self.0.take() {
+            let home = entry.claim.home.clone();
             entry.shelve();
+            // Its idle time ran on while the keeper could not see it.
+            home.shared.wake_keeper.notify_one();
         }
     }
 }
