@@ -159,7 +159,7 @@ impl Error {
     }
 
     /// Changes the kind and the message, keeping code and source.
-    #[cfg(feature = "postgres")]
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub(crate) fn reworded(mut self, kind: ErrorKind, message: String) -> Self {
         self.0.kind = kind;
         self.0.message = message;

@@ -1,0 +1,56 @@
+//! The SQLite driver, on rusqlite.
+
+mod config;
+mod cursor;
+mod error;
+mod link;
+mod open;
+mod plan;
+mod session;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::sync::Arc;
+
+use self::config::Config;
+pub(crate) use self::link::SqliteLink;
+use self::open::Database;
+use self::watch::Watch;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sql::driver::{BoxFuture, Dial, Dialect, Driver, Link, Located};
+
+/// Reads an SQLite URL, and touches no file.
+pub(crate) fn locate(url: &str, create_if_missing: bool) -> Result<Located> {
+    let (config, pool_parameters) = Config::parse(url, create_if_missing)?;
+    Ok(Located { driver: Box::new(SqliteDriver(Arc::new(Database::new(config)))), pool_parameters })
+}
+
+/// Opens connections to one file, or to one database in memory that lives as long as this does.
+pub(crate) struct SqliteDriver(Arc<Database>);
+
+impl Driver for SqliteDriver {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    fn label(&self) -> String {
+        self.0.config.label()
+    }
+
+    fn connect(&self, dial: Dial) -> BoxFuture<'_, Result<Box<dyn Link>>> {
+        Box::pin(async move {
+            let watch = Watch::new(self.0.config.busy_timeout);
+            // The link comes first, so that dropping this future ends a wait for a lock.
+            let mut link = SqliteLink::new(watch.clone(), self.0.config.inline_reads);
+            watch.arm(None);
+            let database = self.0.clone();
+            let open = move || database.open(watch, dial.statement_cache_capacity);
+            let session = tokio::task::spawn_blocking(open).await.map_err(|error| {
+                Error::new(ErrorKind::Connect, format!("cannot open {}: {error}", self.label()))
+            })??;
+            link.adopt(session);
+            Ok(Box::new(link) as Box<dyn Link>)
+        })
+    }
+}

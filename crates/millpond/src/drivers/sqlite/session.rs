@@ -1,0 +1,224 @@
+//! The work done on a connection. Everything here blocks, except `read_in_place`.
+
+use std::ops::ControlFlow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use rusqlite::fallible_iterator::FallibleIterator;
+use rusqlite::{Batch, Connection, Statement};
+
+use super::error::{cancelled, translate};
+use super::plan::{BUDGET, Plan, read_row};
+use super::watch::Watch;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sql::driver::Done;
+use crate::value::{Row, Value};
+
+/// Takes each row with its size, and breaks when it wants no more.
+pub(super) type Sink<'a> = &'a mut dyn FnMut(Row, usize) -> ControlFlow<()>;
+
+pub(super) struct Session {
+    pub connection: Connection,
+    watch: Arc<Watch>,
+    cache_capacity: usize,
+    /// The open transaction is read-only. SQLite's `query_only` would do, but setting it makes
+    /// every statement compile anew.
+    refuses_writes: bool,
+    /// The connection must not be used again.
+    pub broken: bool,
+}
+
+impl Session {
+    pub(super) fn new(connection: Connection, watch: Arc<Watch>, cache_capacity: usize) -> Self {
+        Self { connection, watch, cache_capacity, refuses_writes: false, broken: false }
+    }
+
+    /// Wraps each job: heeds a stop that came first, and leaves the watch ready for the next.
+    pub(super) fn job<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outcome = if self.watch.is_stopped() { Err(cancelled()) } else { work(self) };
+        let stopped = self.watch.is_stopped();
+        self.watch.disarm();
+        self.refuses_writes &= !self.connection.is_autocommit();
+        if self.watch.take_saw_setter() {
+            self.broken |= self.watch.restore(&mut self.connection).is_err();
+        }
+        match outcome {
+            Err(error) if stopped && error.kind() == ErrorKind::LockTimeout => Err(cancelled()),
+            outcome => outcome,
+        }
+    }
+
+    pub(super) fn prepare(&self, sql: Arc<str>) -> Result<Plan> {
+        refuse_nul(&sql)?;
+        self.watch.checking(|| {
+            if sql.trim_end().trim_end_matches(';').contains(';') {
+                let mut batch = Batch::new(&self.connection, &sql);
+                if batch.next().map_err(translate)?.is_some() && !matches!(batch.next(), Ok(None)) {
+                    return Err(Error::misuse(
+                        "the SQL holds several statements; run them one by one, or with script()",
+                    ));
+                }
+            }
+            let statement = self.connection.prepare_cached(&sql).map_err(|error| match error {
+                rusqlite::Error::Empty => Error::misuse("the SQL holds no statement"),
+                error => translate(error),
+            })?;
+            let plan = Plan::new(sql.clone(), &statement);
+            if self.watch.take_saw_setter() {
+                statement.discard();
+            }
+            plan
+        })
+    }
+
+    /// Runs a statement to its end, or a read until `sink` has had enough.
+    pub(super) fn run(
+        &self,
+        plan: &Plan,
+        params: &[Value],
+        cached: bool,
+        sink: Option<Sink>,
+    ) -> Result<Done> {
+        let mut statement = self.connection.prepare_cached(&plan.sql).map_err(translate)?;
+        if plan.counts_rows {
+            self.watch.before_insert(self.connection.last_insert_rowid());
+        }
+        let outcome = self
+            .admit(&statement)
+            .and_then(|()| plan.bind(&mut statement, params))
+            .and_then(|()| step(&mut statement, plan, sink).map_err(translate));
+        if !cached {
+            statement.discard();
+        }
+        outcome?;
+        let rows_affected = if plan.counts_rows { self.connection.changes() } else { 0 };
+        let rowid = (rows_affected > 0).then(|| self.connection.last_insert_rowid());
+        Ok(Done { rows_affected, last_insert_id: rowid.filter(|id| self.watch.inserted(*id)) })
+    }
+
+    /// Runs a statement, keeps its rows if they are `wanted`, and notes how long it took.
+    pub(super) fn collect(
+        &self,
+        plan: &Plan,
+        params: &[Value],
+        cached: bool,
+        wanted: bool,
+        started: Instant,
+    ) -> Result<(Done, Vec<Row>)> {
+        let mut rows = Vec::new();
+        let mut keep = |row, _| {
+            rows.push(row);
+            ControlFlow::Continue(())
+        };
+        let done = self.run(plan, params, cached, if wanted { Some(&mut keep) } else { None });
+        // A quick failure does not show that the statement is quick.
+        let elapsed = started.elapsed();
+        plan.record(if done.is_ok() { elapsed } else { elapsed.max(2 * BUDGET) });
+        Ok((done?, rows))
+    }
+
+    /// Tries a read on the caller's thread, within [`BUDGET`]. After `None` it has had no effect,
+    /// and a thread runs it and reports any error.
+    pub(super) fn read_in_place(
+        &self,
+        plan: &Plan,
+        params: &[Value],
+        wanted: bool,
+    ) -> Option<(Done, Vec<Row>)> {
+        // An interrupt may roll back the transaction around it.
+        let harmless = plan.read_only && (self.refuses_writes || self.connection.is_autocommit());
+        if !harmless || !plan.is_fast() {
+            return None;
+        }
+        let started = Instant::now();
+        // rusqlite panics on a column name that is not UTF-8.
+        let read = AssertUnwindSafe(|| self.collect(plan, params, true, wanted, started));
+        self.watch.until(started + BUDGET, || catch_unwind(read)).ok()?.ok()
+    }
+
+    pub(super) fn script(&mut self, sql: &str) -> Result<()> {
+        refuse_nul(sql)?;
+        let mut batch = Batch::new(&self.connection, sql);
+        while let Some(mut statement) = batch.next().map_err(translate)? {
+            if self.watch.is_stopped() {
+                return Err(cancelled());
+            }
+            if statement.parameter_count() > 0 {
+                return Err(Error::misuse("a script takes no parameters; use execute()"));
+            }
+            self.admit(&statement)?;
+            let mut rows = statement.raw_query();
+            while rows.next().map_err(translate)?.is_some() {}
+            self.refuses_writes &= !self.connection.is_autocommit();
+        }
+        Ok(())
+    }
+
+    /// A writer takes its lock at once, since a later upgrade can fail without waiting.
+    pub(super) fn begin(&mut self, read_only: bool) -> Result<()> {
+        self.script(if read_only { "BEGIN DEFERRED" } else { "BEGIN IMMEDIATE" })?;
+        self.refuses_writes = read_only;
+        Ok(())
+    }
+
+    pub(super) fn roll_back(&mut self, sql: &str) {
+        if !self.connection.is_autocommit() {
+            self.broken |= self.script(sql).is_err();
+        }
+    }
+
+    /// Lends the connection to a borrower's closure.
+    pub(super) fn lend<T>(
+        &mut self,
+        borrower: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+    ) -> Result<T> {
+        let guarded = self.refuses_writes && !self.set_query_only(true).map_err(translate)?;
+        let outcome = borrower(&mut self.connection);
+        self.watch.disarm();
+        self.watch.take_saw_setter();
+        self.connection.set_prepared_statement_cache_capacity(self.cache_capacity);
+        self.broken |= self.connection.is_busy()
+            || self.watch.restore(&mut self.connection).is_err()
+            || (guarded && self.set_query_only(false).is_err());
+        outcome.map_err(translate)
+    }
+
+    /// Returns the earlier setting.
+    fn set_query_only(&self, on: bool) -> rusqlite::Result<bool> {
+        let changed = self.watch.changed();
+        let before = self.connection.pragma_query_value(None, "query_only", |row| row.get(0))?;
+        self.connection.pragma_update(None, "query_only", on)?;
+        self.watch.set_changed(changed);
+        Ok(before)
+    }
+
+    fn admit(&self, statement: &Statement) -> Result<()> {
+        if self.refuses_writes && !statement.readonly() {
+            let error = Error::new(ErrorKind::ReadOnly, "cannot write in a read-only transaction");
+            return Err(error.with_code(rusqlite::ffi::SQLITE_READONLY.to_string()));
+        }
+        Ok(())
+    }
+}
+
+fn step(statement: &mut Statement, plan: &Plan, mut sink: Option<Sink>) -> rusqlite::Result<()> {
+    let mut columns = None;
+    let mut rows = statement.raw_query();
+    while let Some(row) = rows.next()? {
+        let Some(take) = &mut sink else { continue };
+        let (row, size) = read_row(row, columns.get_or_insert_with(|| plan.columns(row.as_ref())));
+        if take(row, size).is_break() {
+            if plan.read_only {
+                break;
+            }
+            sink = None;
+        }
+    }
+    Ok(())
+}
+
+/// SQLite would take a NUL for the end, and run `DELETE FROM t` without the `WHERE` after it.
+fn refuse_nul(sql: &str) -> Result<()> {
+    if sql.contains('\0') { Err(Error::misuse("the SQL holds a NUL character")) } else { Ok(()) }
+}

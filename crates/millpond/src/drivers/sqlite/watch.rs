@@ -1,0 +1,251 @@
+//! What a link shares with the callbacks that SQLite makes while it works.
+//!
+//! A cancel is a flag that the progress and busy handlers look at. Unlike `sqlite3_interrupt`
+//! alone, it ends a wait for a lock and is not lost when it comes before the statement starts.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rusqlite::hooks::{Action, AuthAction, AuthContext, Authorization, TransactionOperation};
+use rusqlite::{Connection, InterruptHandle};
+
+use crate::error::Result;
+use crate::sql::driver::{BoxFuture, Canceller};
+
+/// How many of SQLite's instructions pass between looks at the flag.
+const STRIDE: i32 = 200;
+/// SQLite calls the progress handler once more after a commit, and would report the committed
+/// statement as interrupted. So many calls after a commit are let through.
+const GRACE: u32 = 1000;
+
+/// Pragmas that take an argument and leave the connection as it was.
+const STATELESS_PRAGMAS: &str = "application_id defer_foreign_keys foreign_key_check \
+    foreign_key_list incremental_vacuum index_info index_list index_xinfo integrity_check optimize \
+    quick_check table_info table_list table_xinfo user_version wal_checkpoint";
+
+pub(super) struct Watch {
+    /// Set while a job that may be stopped is queued or running. It guards writes to `stopped`.
+    armed: Mutex<Option<Armed>>,
+    stopped: AtomicBool,
+    committing: AtomicBool,
+    grace: AtomicU32,
+    busy_millis: AtomicU64,
+    epoch: Instant,
+    /// While a read runs in place: when it must give way, in nanoseconds after `epoch`. Else zero.
+    give_way_at: AtomicU64,
+
+    changed: AtomicBool,
+    /// Merely compiling a pragma applies it, so while this is set, setters compile to nothing.
+    checking: AtomicBool,
+    saw_setter: AtomicBool,
+    saw_anything: AtomicBool,
+    /// The last row id before the statement, and whether the statement inserted the same one.
+    old_rowid: AtomicI64,
+    rowid_reused: AtomicBool,
+}
+
+/// The handle, given only for reads, stops single long instructions such as `count(*)`.
+struct Armed(Option<InterruptHandle>);
+
+impl Watch {
+    pub(super) fn new(busy_timeout: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            armed: Mutex::new(None),
+            stopped: false.into(),
+            committing: false.into(),
+            grace: 0.into(),
+            busy_millis: u64::try_from(busy_timeout.as_millis()).unwrap_or(u64::MAX).into(),
+            epoch: Instant::now(),
+            give_way_at: 0.into(),
+            changed: false.into(),
+            checking: false.into(),
+            saw_setter: false.into(),
+            saw_anything: false.into(),
+            old_rowid: 0.into(),
+            rowid_reused: false.into(),
+        })
+    }
+
+    /// Sets every callback.
+    pub(super) fn install(self: &Arc<Self>, connection: &mut Connection) -> rusqlite::Result<()> {
+        let watch = self.clone();
+        connection.authorizer(Some(move |context: AuthContext<'_>| watch.observe(context)))?;
+        self.install_handlers(connection)
+    }
+
+    /// Puts back the callbacks that a borrower or `PRAGMA busy_timeout` may have replaced.
+    pub(super) fn restore(self: &Arc<Self>, connection: &mut Connection) -> rusqlite::Result<()> {
+        self.saw_anything.store(false, Relaxed);
+        let millis =
+            connection.pragma_query_value(None, "busy_timeout", |row| row.get::<_, u32>(0));
+        if let Ok(millis @ 1..) = millis {
+            self.busy_millis.store(millis.into(), Relaxed);
+            self.set_changed(true);
+        }
+        // Setting the authorizer makes SQLite compile every statement anew, so spare that.
+        if self.saw_anything.load(Relaxed) {
+            return self.install_handlers(connection);
+        }
+        self.set_changed(true);
+        self.install(connection)
+    }
+
+    fn install_handlers(self: &Arc<Self>, connection: &mut Connection) -> rusqlite::Result<()> {
+        let watch = self.clone();
+        connection.progress_handler(STRIDE, Some(move || watch.should_interrupt()))?;
+        let (watch, mut since) = (self.clone(), self.epoch);
+        connection.busy_handler(Some(move |attempts| {
+            if attempts == 0 {
+                since = Instant::now();
+            }
+            watch.wait_for_lock(since)
+        }))?;
+        let watch = self.clone();
+        connection.commit_hook(Some(move || {
+            watch.grace.store(GRACE, Relaxed);
+            false
+        }))?;
+        let watch = self.clone();
+        connection.update_hook(Some(move |action, _: &str, _: &str, rowid| {
+            if action == Action::SQLITE_INSERT && rowid == watch.old_rowid.load(Relaxed) {
+                watch.rowid_reused.store(true, Relaxed);
+            }
+        }))
+    }
+
+    /// Lets [`Watch::stop`] stop the job that is about to be queued.
+    pub(super) fn arm(&self, interrupt: Option<InterruptHandle>) {
+        *self.armed() = Some(Armed(interrupt));
+    }
+
+    /// Ends the job, so that no stop reaches a later one.
+    pub(super) fn disarm(&self) {
+        let mut armed = self.armed();
+        *armed = None;
+        self.stopped.store(false, SeqCst);
+        self.committing.store(false, Relaxed);
+        self.grace.store(0, Relaxed);
+    }
+
+    pub(super) fn stop(&self) {
+        if let Some(Armed(interrupt)) = &*self.armed() {
+            self.stopped.store(true, SeqCst);
+            interrupt.iter().for_each(InterruptHandle::interrupt);
+        }
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stopped.load(SeqCst)
+    }
+
+    fn armed(&self) -> MutexGuard<'_, Option<Armed>> {
+        self.armed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `read` so that it waits for no lock and is interrupted at `deadline`.
+    pub(super) fn until<T>(&self, deadline: Instant, read: impl FnOnce() -> T) -> T {
+        self.give_way_at.store(self.nanos(deadline).max(1), Relaxed);
+        let outcome = read();
+        self.give_way_at.store(0, Relaxed);
+        outcome
+    }
+
+    fn nanos(&self, instant: Instant) -> u64 {
+        instant.duration_since(self.epoch).as_nanos() as u64
+    }
+
+    fn should_interrupt(&self) -> bool {
+        match (self.give_way_at.load(Relaxed), self.grace.load(Relaxed)) {
+            (0, 0) => self.is_stopped() && !self.committing.load(Relaxed),
+            (0, grace) => {
+                self.grace.store(grace - 1, Relaxed);
+                false
+            }
+            (deadline, _) => self.nanos(Instant::now()) > deadline,
+        }
+    }
+
+    /// Sleeps a little, unless it is time to give up on a lock wanted `since` then.
+    pub(super) fn wait_for_lock(&self, since: Instant) -> bool {
+        let waited = since.elapsed();
+        let give_up = self.give_way_at.load(Relaxed) != 0
+            || (self.is_stopped() && !self.committing.load(Relaxed))
+            || waited >= Duration::from_millis(self.busy_millis.load(Relaxed));
+        if !give_up {
+            let pause = (waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(5));
+            std::thread::sleep(pause);
+        }
+        !give_up
+    }
+
+    /// The authorizer, which SQLite calls as it compiles.
+    fn observe(&self, context: AuthContext<'_>) -> Authorization {
+        use AuthAction::*;
+        use TransactionOperation::{Begin, Rollback};
+
+        self.saw_anything.store(true, Relaxed);
+        let commits = matches!(context.action, Transaction { operation } if !matches!(operation, Begin | Rollback));
+        self.committing.store(commits, Relaxed);
+        let checking = self.checking.load(Relaxed);
+        let changes = match context.action {
+            Pragma { pragma_name, pragma_value: Some(_) } => {
+                self.saw_setter.store(true, Relaxed);
+                if checking {
+                    return Authorization::Ignore;
+                }
+                !STATELESS_PRAGMAS.split(' ').any(|name| name.eq_ignore_ascii_case(pragma_name))
+            }
+            // The codes of ATTACH and DETACH, when their operand is not a literal.
+            Attach { .. } | Detach { .. } | Unknown { code: 24 | 25, .. } => true,
+            Insert { .. } | Delete { .. } => context.database_name == Some("temp"),
+            _ => false,
+        };
+        if changes {
+            self.set_changed(true);
+        }
+        Authorization::Allow
+    }
+
+    /// Runs `compile` so that it applies no pragma.
+    pub(super) fn checking<T>(&self, compile: impl FnOnce() -> T) -> T {
+        self.checking.store(true, Relaxed);
+        let outcome = compile();
+        self.checking.store(false, Relaxed);
+        outcome
+    }
+
+    /// Whether a pragma with an argument was compiled since this was last asked.
+    pub(super) fn take_saw_setter(&self) -> bool {
+        self.saw_setter.swap(false, Relaxed)
+    }
+
+    pub(super) fn changed(&self) -> bool {
+        self.changed.load(Relaxed)
+    }
+
+    pub(super) fn set_changed(&self, changed: bool) {
+        self.changed.store(changed, Relaxed);
+    }
+
+    /// Notes the last row id before a statement.
+    pub(super) fn before_insert(&self, rowid: i64) {
+        self.old_rowid.store(rowid, Relaxed);
+        self.rowid_reused.store(false, Relaxed);
+    }
+
+    /// Whether `rowid`, the last after the statement, is the statement's own.
+    pub(super) fn inserted(&self, rowid: i64) -> bool {
+        rowid != self.old_rowid.load(Relaxed) || self.rowid_reused.load(Relaxed)
+    }
+}
+
+impl Canceller for Watch {
+    fn cancel(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async {
+            self.stop();
+            Ok(())
+        })
+    }
+}
