@@ -3,6 +3,9 @@
 //! Candidates start in order. The next starts when one fails or has been silent for [`STAGGER`],
 //! and the first success wins. One that failed or was silent goes last for a while.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};

@@ -3,6 +3,8 @@
 
 #[cfg(feature = "postgres")]
 mod split;
+#[cfg(test)]
+mod tests;
 
 #[cfg(feature = "postgres")]
 pub(crate) use split::{Authority, Parts, split};

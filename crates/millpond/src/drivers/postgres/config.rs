@@ -2,6 +2,8 @@
 
 mod keywords;
 mod passfile;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::net::IpAddr;

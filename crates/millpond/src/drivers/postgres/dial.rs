@@ -1,6 +1,8 @@
 //! From a [`Config`] to a socket that is ready for the startup message.
 
 mod socket;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

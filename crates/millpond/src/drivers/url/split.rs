@@ -61,7 +61,7 @@ pub(crate) fn split(url: &str) -> Result<Parts> {
             }
         };
 
-        let may_be_password = !password.is_empty() || path.contains(':');
+        let may_be_password = login.contains(':') || path.contains(':');
         let may_end_login = |&(key, value): &(&str, &str)| {
             value.rsplit_once('@').is_some_and(|(_, after)| {
                 !is_familiar(key) || (database.is_empty() && after.contains('/'))
