@@ -137,6 +137,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn without_proof(mut self) -> Self {
+        self.0.did_not_run = false;
+        self
+    }
+
     pub(crate) fn did_not_run(&self) -> bool {
         self.0.did_not_run
     }

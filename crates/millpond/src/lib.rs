@@ -1,5 +1,6 @@
 //! A connection pool for PostgreSQL, MySQL and SQLite.
 
+mod db;
 mod drivers;
 mod error;
 mod exchange;
@@ -8,14 +9,20 @@ mod pool;
 mod sql;
 mod value;
 
+pub use db::{Conn, Db, Executor, Portable, Tx};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use observe::{Closes, Histogram, Stats};
 pub use pool::{
     Activity, Condition, Holder, HookFuture, Lease, Manager, Pool, PoolBuilder, QueueOrder,
     Settings,
 };
-pub use sql::driver;
+pub use sql::driver::{self, Dialect, Done};
+pub use sql::handles::{
+    AsSql, Rows, ScopedTx, SqlBuilder, SqlConn, SqlPool, SqlTx, Statement, Uncached,
+};
 pub use sql::options::{Credentials, Isolation, Proxy, Reset, TxOptions};
+pub use sql::settings::SqlSettings;
+pub use sql::work::Api;
 
 pub use millpond_derive::FromRow;
 #[cfg(feature = "serde_json")]

@@ -32,6 +32,7 @@ pub use hooks::HookFuture;
 pub(crate) use hooks::Hooks;
 pub use lease::Lease;
 pub use manager::{Condition, Manager};
+pub(crate) use meter::Meter;
 pub use settings::{QueueOrder, Settings};
 pub(crate) use settings::{parse_choice, parse_count, parse_optional_time};
 use shared::Shared;

@@ -2,5 +2,16 @@
 
 mod class;
 pub mod driver;
+pub(crate) mod handles;
+pub(crate) mod held;
+mod interrupt;
+mod lanes;
+mod manager;
 pub(crate) mod options;
+mod session;
+pub(crate) mod settings;
+pub(crate) mod source;
 mod text;
+mod transaction;
+pub(crate) mod wire;
+pub(crate) mod work;

@@ -1,0 +1,80 @@
+//! The portable view: the URL picks the driver, and parameters and rows are [`Value`]s.
+
+use std::task::{Context, Poll};
+
+use crate::drivers::url::dialect_of;
+use crate::error::{Error, Result};
+use crate::sql::driver::{BoxFuture, Call, Dialect, Done, Driver, Link, Located};
+use crate::sql::handles::{SqlBuilder, SqlConn, SqlPool, SqlTx, define_api};
+use crate::sql::work::{Api, Bound};
+use crate::value::{Params, Row, Value};
+
+/// The API of [`Db`], which is the same on every database.
+#[derive(Clone, Copy, Debug)]
+pub enum Portable {}
+
+/// A pool for whichever database its URL names.
+pub type Db = SqlPool<Portable>;
+/// One connection of a [`Db`].
+pub type Conn = SqlConn<Portable>;
+/// A transaction on a [`Db`].
+pub type Tx = SqlTx<Portable>;
+
+define_api!(Portable, Executor, impl Params, Params::into_values, Row);
+
+impl Db {
+    /// Starts to describe a pool on a driver of your own.
+    pub fn with_driver(driver: impl Driver) -> SqlBuilder<Portable> {
+        SqlBuilder::located(Ok(Located { driver: Box::new(driver), pool_parameters: Vec::new() }))
+    }
+}
+
+impl Api for Portable {
+    type Row = Row;
+
+    fn locate(url: &str, create_if_missing: bool) -> Result<Located> {
+        let _ = create_if_missing;
+        let feature = match dialect_of(url)? {
+            #[cfg(feature = "postgres")]
+            Dialect::Postgres => return crate::drivers::postgres::locate(url),
+            #[cfg(not(feature = "postgres"))]
+            Dialect::Postgres => "postgres",
+            Dialect::MySql => "mysql",
+            #[cfg(feature = "sqlite")]
+            Dialect::Sqlite => return crate::drivers::sqlite::locate(url, create_if_missing),
+            #[cfg(not(feature = "sqlite"))]
+            Dialect::Sqlite => "sqlite",
+        };
+        Err(Error::config(format!("this URL needs millpond's {feature:?} feature")))
+    }
+
+    fn poll_row(link: &mut dyn Link, cx: &mut Context<'_>) -> Poll<Option<Result<Row>>> {
+        link.poll_row(cx)
+    }
+}
+
+impl Bound<Row> for Vec<Value> {
+    fn execute<'a>(
+        &'a self,
+        link: &'a mut dyn Link,
+        call: Call<'a>,
+    ) -> BoxFuture<'a, Result<Done>> {
+        link.execute(call, self)
+    }
+
+    fn query<'a>(
+        &'a self,
+        link: &'a mut dyn Link,
+        call: Call<'a>,
+    ) -> BoxFuture<'a, Result<Vec<Row>>> {
+        link.query(call, self)
+    }
+
+    fn open_cursor<'a>(
+        &'a self,
+        link: &'a mut dyn Link,
+        call: Call<'a>,
+    ) -> BoxFuture<'a, Result<()>> {
+        link.open_cursor(call, self)
+    }
+}

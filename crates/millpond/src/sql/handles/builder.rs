@@ -1,0 +1,233 @@
+//! Describes an SQL pool before it opens.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{SqlConn, SqlPool, Target};
+use crate::error::{BoxError, Error, Result};
+use crate::pool::{HookFuture, Hooks, Pool, Settings, setting_methods};
+use crate::sql::driver::{Driver, Located, Texts};
+use crate::sql::held::Held;
+use crate::sql::manager::{BeforeConnect, Common, Seat, SqlManager};
+use crate::sql::options::{Credentials, Proxy, Reset};
+use crate::sql::settings::SqlSettings;
+use crate::sql::source::Source;
+use crate::sql::work::{Api, Command};
+
+/// Describes a [`Db`](crate::Db) or a native pool. A fault in the URL is reported by
+/// [`open`](Self::open).
+#[must_use]
+pub struct SqlBuilder<A> {
+    url: String,
+    driver: Result<Box<dyn Driver>>,
+    settings: Settings,
+    sql: SqlSettings,
+    session_setup: Vec<String>,
+    before_connect: Option<BeforeConnect>,
+    hooks: Hooks<Seat>,
+    api: PhantomData<fn() -> A>,
+}
+
+impl<A: Api> SqlBuilder<A> {
+    pub(super) fn new(url: &str) -> Self {
+        Self { url: url.to_owned(), ..Self::located(A::locate(url, true)) }
+    }
+
+    pub(crate) fn located(located: Result<Located>) -> Self {
+        let (mut settings, mut sql) = (Settings::default(), SqlSettings::default());
+        let driver = located.and_then(|Located { driver, pool_parameters }| {
+            settings.name = driver.label();
+            for (key, value) in &pool_parameters {
+                if !sql.set(key, value)? {
+                    settings.set(key, value)?;
+                }
+            }
+            Ok(driver)
+        });
+        Self {
+            url: String::new(),
+            driver,
+            settings,
+            sql,
+            session_setup: Vec::new(),
+            before_connect: None,
+            hooks: Hooks::default(),
+            api: PhantomData,
+        }
+    }
+
+    setting_methods!();
+
+    /// The deadline of each call that has none from `within` or `until`. It is off by default.
+    pub fn query_timeout(mut self, limit: impl Into<Option<Duration>>) -> Self {
+        self.sql.query_timeout = limit.into();
+        self
+    }
+
+    /// The most statements kept prepared on each connection; 0 keeps none. The default is 128.
+    pub fn statement_cache_capacity(mut self, capacity: usize) -> Self {
+        self.sql.statement_cache_capacity = capacity;
+        self
+    }
+
+    /// What stands between the pool and the server. By default the pool finds out.
+    pub fn proxy(mut self, proxy: Proxy) -> Self {
+        self.sql.proxy = proxy;
+        self
+    }
+
+    /// When a returned connection has its session reset. By default, when a statement may have
+    /// changed it.
+    pub fn reset(mut self, reset: Reset) -> Self {
+        self.sql.reset = reset;
+        self
+    }
+
+    /// Names functions, with or without a schema, that set no session state, so that calling them
+    /// costs no reset.
+    pub fn trust_functions(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.sql.trust(names);
+        self
+    }
+
+    /// Adds SQL that runs on each new connection and again after each reset, so that every
+    /// borrower finds the state that it sets.
+    pub fn session_setup(mut self, sql: impl Into<String>) -> Self {
+        self.session_setup.push(sql.into());
+        self
+    }
+
+    /// Whether a missing SQLite file is created, where the URL allows it. By default it is.
+    pub fn create_if_missing(mut self, create: bool) -> Self {
+        self.driver = self.driver.and_then(|_| Ok(A::locate(&self.url, create)?.driver));
+        self
+    }
+
+    /// Supplies the login for each connect, within `connect_timeout`: for credentials that rotate.
+    pub fn before_connect<F>(mut self, hook: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, BoxError>> + Send + 'static,
+    {
+        self.before_connect = Some(Box::new(move || Box::pin(hook())));
+        self
+    }
+
+    /// Runs once on each new connection, after `session_setup`. A rejection counts as a failed
+    /// connect. If it sets session state, a connection that needs a reset is replaced instead, so
+    /// prefer `session_setup` for that.
+    pub fn after_connect(
+        mut self,
+        hook: impl Fn(&mut SqlConn<A>) -> HookFuture<'_> + Send + Sync + 'static,
+    ) -> Self {
+        let hook = lending(hook);
+        self.hooks.after_connect = Some(Box::new(move |seat| {
+            let hook = hook.clone();
+            Box::pin(async move {
+                let accepted = hook(seat).await?;
+                if let Some(session) = seat.as_mut().filter(|_| accepted) {
+                    session.keep_hook_state().await?;
+                }
+                Ok(accepted)
+            })
+        }));
+        self
+    }
+
+    /// Runs in the caller's task before each lease. After a rejection another connection is tried.
+    /// State that it sets lasts for that lease.
+    pub fn before_acquire(
+        mut self,
+        hook: impl Fn(&mut SqlConn<A>) -> HookFuture<'_> + Send + Sync + 'static,
+    ) -> Self {
+        let hook = lending(hook);
+        self.hooks.before_acquire = Some(Box::new(move |seat| hook(seat)));
+        self
+    }
+
+    /// Runs in the background after each lease, once the connection is clean.
+    pub fn after_release(
+        mut self,
+        hook: impl Fn(&mut SqlConn<A>) -> HookFuture<'_> + Send + Sync + 'static,
+    ) -> Self {
+        let hook = lending(hook);
+        self.hooks.after_release = Some(Box::new(move |seat| hook(seat)));
+        self
+    }
+
+    /// Runs in the background before the pool closes a connection, which may be dead already.
+    pub fn before_close(
+        mut self,
+        hook: impl Fn(&mut SqlConn<A>) -> HookFuture<'_, ()> + Send + Sync + 'static,
+    ) -> Self {
+        let hook = lending(hook);
+        self.hooks.before_close = Some(Box::new(move |seat| hook(seat)));
+        self
+    }
+
+    /// Checks the URL and the settings, and makes the pool. It does not connect, and needs no
+    /// runtime.
+    #[track_caller]
+    pub fn open(self) -> Result<SqlPool<A>> {
+        let Self { settings, sql, session_setup, before_connect, hooks, .. } = self;
+        let driver = self.driver?;
+        settings.check()?;
+        if sql.query_timeout == Some(Duration::ZERO) {
+            return Err(Error::config("query_timeout must be above zero; None turns it off"));
+        }
+        tracing::info!(?settings, ?sql, "opened a pool");
+        let texts = Arc::new(Texts::new(driver.dialect(), sql.trust_functions.clone()));
+        let common = Common { settings: sql, texts, session_setup, schema_changes: 0.into() };
+        let manager = SqlManager { driver, common: Arc::new(common), before_connect };
+        Ok(SqlPool::new(Source::new(Pool::new(manager, settings, hooks))))
+    }
+
+    /// Makes the pool, and checks that the database answers.
+    #[track_caller]
+    pub fn connect(self) -> impl Future<Output = Result<SqlPool<A>>> + Send {
+        let (opened, site) = (self.open(), Location::caller());
+        async move {
+            let pool = opened?;
+            Target::<A>::Pool(&pool.source, site).run(Ok(Command::Ping), Ok).await?;
+            Ok(pool)
+        }
+    }
+}
+
+type SeatHook<T> = Arc<dyn Fn(&mut Seat) -> HookFuture<'_, T> + Send + Sync>;
+
+/// Adapts a hook that takes a connection to the pool, which has only the session.
+fn lending<A: Api, T: Send + 'static>(
+    hook: impl Fn(&mut SqlConn<A>) -> HookFuture<'_, T> + Send + Sync + 'static,
+) -> SeatHook<T> {
+    /// Puts the session back, however the hook ends.
+    struct Loan<'a, A> {
+        seat: &'a mut Seat,
+        conn: Option<SqlConn<A>>,
+    }
+
+    impl<A> Drop for Loan<'_, A> {
+        fn drop(&mut self) {
+            *self.seat = self.conn.take().map(|conn| conn.inner.held.into_session());
+        }
+    }
+
+    let hook = Arc::new(hook);
+    Arc::new(move |seat| {
+        let hook = hook.clone();
+        Box::pin(async move {
+            let conn = seat.take().map(|session| SqlConn::new(Held::loose(session)));
+            let mut loan = Loan { seat, conn };
+            hook(loan.conn.as_mut().ok_or("the connection is gone")?).await
+        })
+    })
+}
+
+impl<A> fmt::Debug for SqlBuilder<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut builder = f.debug_struct("SqlBuilder");
+        builder.field("settings", &self.settings).field("sql", &self.sql).finish_non_exhaustive()
+    }
+}

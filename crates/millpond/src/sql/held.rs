@@ -1,0 +1,355 @@
+//! Running a call on one connection: what is refused, the deadline, and what an error means.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::driver::{Class, Control, Effect, Link, Status};
+use super::interrupt::GRACE;
+use super::lanes::Turn;
+use super::manager::{Common, SqlManager};
+use super::session::{SESSION_STATE_REMEDY, Session};
+use super::work::{Origin, Work};
+use crate::error::{Error, ErrorKind, Result};
+use crate::pool::{Activity, Lease, Site};
+
+/// How long past its deadline a write waits to learn whether it happened.
+const VERDICT_WAIT: Duration = Duration::from_millis(500);
+
+/// A session in a borrower's hands.
+pub struct Held {
+    owner: Owner,
+    /// Bounds all that is done on it.
+    pub(super) deadline: Option<Instant>,
+    /// Bounds the next call.
+    pub(super) next_limit: Option<Duration>,
+}
+
+enum Owner {
+    Leased(Lease<SqlManager>),
+    /// Detached, or lent to a hook.
+    Loose(Box<Session>),
+}
+
+const SEATED: &str = "a connection is leased only with its session in place";
+
+/// Of two deadlines, the one that comes first.
+pub(super) fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+    a.into_iter().chain(b).min()
+}
+
+pub(super) fn from_now(limit: Option<Duration>) -> Option<Instant> {
+    limit.and_then(|limit| Instant::now().checked_add(limit))
+}
+
+impl Held {
+    pub(super) fn leased(lease: Lease<SqlManager>, turn: Option<Turn>, site: Site) -> Self {
+        let mut held = Self { owner: Owner::Leased(lease), deadline: None, next_limit: None };
+        if let Owner::Leased(lease) = &mut held.owner {
+            let session = lease.as_ref().expect(SEATED);
+            let meter = lease.meter();
+            let meter = (!Arc::ptr_eq(&session.wire.meter, meter)).then(|| meter.clone());
+            let session = lease.as_mut().expect(SEATED);
+            session.site = Some(site);
+            session.turn = turn;
+            if let Some(meter) = meter {
+                session.wire.meter = meter;
+            }
+        }
+        held
+    }
+
+    pub(super) fn loose(session: Box<Session>) -> Self {
+        Self { owner: Owner::Loose(session), deadline: None, next_limit: None }
+    }
+
+    /// Takes the session out of the pool.
+    pub(super) fn into_session(self) -> Box<Session> {
+        match self.owner {
+            Owner::Loose(session) => session,
+            Owner::Leased(lease) => {
+                let mut session = lease.detach().expect(SEATED);
+                // The slot's meter belongs to its next connection.
+                (session.turn, session.wire.meter) = (None, Arc::default());
+                session
+            }
+        }
+    }
+
+    pub(super) fn discard(self) {
+        if let Owner::Leased(lease) = self.owner {
+            lease.discard();
+        }
+    }
+
+    pub(super) fn lease(&self) -> Option<&Lease<SqlManager>> {
+        match &self.owner {
+            Owner::Leased(lease) => Some(lease),
+            Owner::Loose(_) => None,
+        }
+    }
+
+    pub(crate) fn session(&mut self) -> &mut Session {
+        match &mut self.owner {
+            Owner::Leased(lease) => lease.as_mut().expect(SEATED),
+            Owner::Loose(session) => session,
+        }
+    }
+
+    pub(super) fn common(&mut self) -> &Common {
+        &self.session().wire.common
+    }
+
+    /// The link, for a borrower who goes around the pool.
+    pub(crate) fn raw(&mut self) -> &mut dyn Link {
+        self.report(Activity::Held);
+        let session = self.session();
+        session.stopper.call_off();
+        session.used = true;
+        &mut *session.wire.link
+    }
+
+    pub(super) fn report(&mut self, activity: Activity) {
+        self.lease().inspect(|lease| lease.report(activity));
+        self.session().turn.as_ref().inspect(|turn| turn.report(activity));
+    }
+
+    pub(super) fn report_idle(&mut self) {
+        let in_transaction = match self.session().status() {
+            Status::Idle | Status::Broken => false,
+            Status::Busy => self.session().tx.is_open(),
+            Status::InTransaction | Status::InFailedTransaction => true,
+        };
+        self.report(if in_transaction { Activity::IdleInTransaction } else { Activity::Idle });
+    }
+
+    /// The deadline of a call that starts now.
+    pub(super) fn next_deadline(&mut self) -> Option<Instant> {
+        let own = earlier(self.deadline, from_now(self.next_limit.take()));
+        own.or_else(|| from_now(self.common().settings.query_timeout))
+    }
+
+    /// Waits out what earlier calls left, and gives the status: idle or in a transaction.
+    pub(super) async fn ready(&mut self, deadline: Option<Instant>) -> Result<Status> {
+        let session = self.session();
+        let status = match (session.status(), deadline) {
+            (_, Some(deadline)) if deadline <= Instant::now() => return Err(deadline_passed()),
+            (Status::Busy, None) => Box::pin(session.settle()).await,
+            (Status::Busy, Some(deadline)) => {
+                let settled = Box::pin(timeout_at(deadline, session.settle())).await;
+                settled.map_err(|_| deadline_passed())?
+            }
+            (status, _) => status,
+        };
+        if status == Status::Broken {
+            let message = "the connection was lost before the statement was sent";
+            return Err(Error::new(ErrorKind::ConnectionLost, message).with_proof_not_run());
+        }
+        session.stopper.committing = false;
+        Ok(status)
+    }
+
+    pub(crate) async fn run<W: Work>(
+        &mut self,
+        work: &mut W,
+        deadline: Option<Instant>,
+    ) -> Result<W::Output> {
+        let (origin, class) = work.describe();
+        self.admit(origin, class)?;
+        let mut retried = false;
+        loop {
+            let status = self.ready(deadline).await?;
+            self.session().tx.check(status)?;
+            let in_transaction = status != Status::Idle;
+            let error = match self.attempt(work, class, in_transaction, deadline).await {
+                Ok(output) => return Ok(output),
+                Err(error) => error,
+            };
+            let wire = &mut self.session().wire;
+            if error.kind() == ErrorKind::StalePlan {
+                wire.schema_changed();
+                if error.did_not_run() && !in_transaction && !retried {
+                    wire.meter.retries.add(1);
+                    retried = true;
+                    continue;
+                }
+            }
+            return Err(self.failed(error, status));
+        }
+    }
+
+    /// Refuses what would do harm, and notes what may change the session.
+    fn admit(&mut self, origin: Origin, class: Class) -> Result<()> {
+        let session = self.session();
+        let users = origin != Origin::Own;
+        let refusal = if class.effect == Effect::SetsState && session.wire.link.behind_pooler() {
+            format!(
+                "this SQL sets session state, which the transaction pooler would pass to other clients: {SESSION_STATE_REMEDY}"
+            )
+        } else if users && class.copies {
+            "COPY from or to the client needs copy_in() or copy_out() on a PgPool".to_owned()
+        } else if users && session.tx.is_open() && class.control == Control::ImplicitCommit {
+            "the server would commit the open transaction before this statement: run it outside the transaction".to_owned()
+        } else if users && session.tx.is_open() && class.control != Control::None {
+            "this SQL would begin or end a transaction inside one that begin() opened: use commit(), rollback(), or begin() for a savepoint".to_owned()
+        } else {
+            session.dirty |= class.effect != Effect::Clean;
+            session.used |= users;
+            session.wire.meter.statements.add(users.into());
+            return Ok(());
+        };
+        Err(Error::misuse(refusal))
+    }
+
+    async fn attempt<W: Work>(
+        &mut self,
+        work: &mut W,
+        class: Class,
+        in_transaction: bool,
+        deadline: Option<Instant>,
+    ) -> Result<W::Output> {
+        self.report(Activity::Running);
+        let mut running = Running { held: self, answered: false };
+        let Session { wire, stopper, tx, .. } = running.held.session();
+        let stakes = Stakes::of(class, in_transaction);
+        stopper.committing = class.control == Control::Commit && class.atomic;
+        wire.preparing = false;
+        tx.around_last_call = in_transaction;
+
+        let answer = {
+            let mut answer = pin!(async {
+                let result = work.run(wire).await;
+                if result.is_err() {
+                    // An error can come before the server says what became of the transaction.
+                    wire.link.finish().await;
+                }
+                result
+            });
+            match deadline {
+                None => Some(answer.await),
+                Some(deadline) => match timeout_at(deadline, &mut answer).await {
+                    Ok(result) => Some(result),
+                    Err(_) if stakes == Stakes::None => None,
+                    Err(_) => {
+                        stopper.stop_after(Duration::ZERO);
+                        let late = timeout(VERDICT_WAIT, answer).await.ok();
+                        late.map(|result| result.map_err(|error| stakes.after_deadline(error)))
+                    }
+                },
+            }
+        };
+        let Some(result) = answer else {
+            return Err(if wire.preparing { deadline_passed() } else { stakes.unanswered() });
+        };
+        stopper.call_off();
+        wire.release_uncached();
+        if result.is_ok() {
+            tx.succeeded();
+        }
+        running.answered = true;
+        result.map_err(|error| stakes.explain(error))
+    }
+
+    /// Takes note of a statement's error. `before` is the status when it was sent.
+    pub(super) fn failed(&mut self, error: Error, before: Status) -> Error {
+        let session = self.session();
+        if before == Status::InFailedTransaction && error.code().is_some() {
+            return session.tx.aborted().unwrap_or(error.with_kind(ErrorKind::TransactionAborted));
+        }
+        session.tx.failed(&error);
+        if error.kind() != ErrorKind::ReadOnly {
+            return error;
+        }
+        let maybe_own_doing = session.tx.may_be_read_only(before != Status::Idle)
+            || session.dirty
+            || session.wire.link.state_changed();
+        if maybe_own_doing || !session.wire.link.demote() {
+            return error.without_proof();
+        }
+        // The server has turned read-only, so its other connections are no better.
+        self.lease().inspect(|lease| lease.reset_pool());
+        error
+    }
+
+    /// For when a call is given up with its statement still in flight.
+    pub(super) fn abandon(&mut self) {
+        let session = self.session();
+        session.tx.abandoned();
+        if session.wire.link.status() == Status::Busy {
+            session.stopper.stop_after(GRACE);
+        }
+    }
+}
+
+/// Stops the statement if the call is dropped or runs out of time.
+struct Running<'a> {
+    held: &'a mut Held,
+    answered: bool,
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if !self.answered {
+            self.held.abandon();
+        }
+        self.held.report_idle();
+    }
+}
+
+/// What a statement may have made permanent by the time it fails or goes unanswered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stakes {
+    /// It is a read, or its transaction has yet to commit.
+    None,
+    AllOrNothing,
+    Partial,
+}
+
+impl Stakes {
+    pub fn of(class: Class, in_transaction: bool) -> Self {
+        let commits = matches!(class.control, Control::Commit | Control::ImplicitCommit);
+        match commits || !(in_transaction || class.read_only) {
+            false => Self::None,
+            true if class.atomic => Self::AllOrNothing,
+            true => Self::Partial,
+        }
+    }
+
+    pub fn explain(self, error: Error) -> Error {
+        if self != Self::None && error.kind() == ErrorKind::ConnectionLost && !error.did_not_run() {
+            let context = "the outcome is unknown: the write was sent, and may have happened";
+            return error.recast(ErrorKind::OutcomeUnknown, context);
+        }
+        error
+    }
+
+    fn after_deadline(self, error: Error) -> Error {
+        match (error.kind(), self) {
+            (ErrorKind::Cancelled, Self::Partial) if !error.did_not_run() => error.recast(
+                ErrorKind::OutcomeUnknown,
+                "the outcome is unknown: the deadline passed, and part of the work may have been committed",
+            ),
+            (ErrorKind::Cancelled, _) => {
+                error.recast(ErrorKind::DeadlineExceeded, "the deadline passed, and nothing was written")
+            }
+            _ => error,
+        }
+    }
+
+    pub fn unanswered(self) -> Error {
+        if self == Self::None {
+            return Error::new(
+                ErrorKind::DeadlineExceeded,
+                "the deadline passed while the statement ran",
+            );
+        }
+        let message = "the outcome is unknown: the deadline passed after the write was sent, and it may have happened";
+        Error::new(ErrorKind::OutcomeUnknown, message)
+    }
+}
+
+fn deadline_passed() -> Error {
+    Error::new(ErrorKind::DeadlineExceeded, "the deadline passed before the statement could run")
+}

@@ -1,0 +1,68 @@
+//! The settings that only an SQL pool has.
+
+use std::time::Duration;
+
+use super::options::{Proxy, Reset};
+use crate::error::Result;
+use crate::pool::{parse_choice, parse_count, parse_optional_time};
+
+/// An SQL pool's own settings. [`SqlBuilder`](crate::SqlBuilder) has a method for each, which
+/// explains it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SqlSettings {
+    /// The deadline of calls that set none.
+    pub query_timeout: Option<Duration>,
+    /// The most statements kept prepared on each connection.
+    pub statement_cache_capacity: usize,
+    /// What stands between the pool and the server.
+    pub proxy: Proxy,
+    /// When a session is reset.
+    pub reset: Reset,
+    /// Functions that are taken to set no session state.
+    pub trust_functions: Vec<String>,
+}
+
+impl Default for SqlSettings {
+    fn default() -> Self {
+        Self {
+            query_timeout: None,
+            statement_cache_capacity: 128,
+            proxy: Proxy::Auto,
+            reset: Reset::WhenNeeded,
+            trust_functions: Vec::new(),
+        }
+    }
+}
+
+impl SqlSettings {
+    /// Applies a URL parameter, and says whether it was one of these.
+    pub(super) fn set(&mut self, key: &str, value: &str) -> Result<bool> {
+        match key {
+            "pool_query_timeout" => self.query_timeout = parse_optional_time(key, value)?,
+            "statement_cache_capacity" => self.statement_cache_capacity = parse_count(key, value)?,
+            "pool_proxy" => {
+                let proxies = [
+                    ("auto", Proxy::Auto),
+                    ("none", Proxy::None),
+                    ("session", Proxy::Session),
+                    ("transaction", Proxy::Transaction),
+                    ("transaction-prepared", Proxy::TransactionPrepared),
+                ];
+                self.proxy = parse_choice(key, value, &proxies)?;
+            }
+            "pool_reset" => {
+                let resets = [("when-needed", Reset::WhenNeeded), ("always", Reset::Always)];
+                self.reset = parse_choice(key, value, &resets)?;
+            }
+            "pool_trust_functions" => self.trust(value.split(',')),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    pub(super) fn trust(&mut self, names: impl IntoIterator<Item = impl AsRef<str>>) {
+        let names = names.into_iter().map(|name| name.as_ref().trim().to_lowercase());
+        self.trust_functions.extend(names);
+    }
+}
