@@ -1,0 +1,4 @@
+//! The SQL layer and its drivers, against real databases.
+
+mod conformance;
+mod support;

@@ -1,0 +1,156 @@
+//! A fresh database of each kind, and the few ways in which their SQL differs.
+
+use std::time::Duration;
+
+use millpond::{Db, Dialect, Error, ErrorKind, Portable, SqlBuilder};
+use testkit::{Database, PgBouncer, PoolMode, Postgres, Server};
+
+/// Longer than any test should take, for a statement that has to be stopped.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+pub fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub struct Fixture {
+    pub url: String,
+    pub dialect: Dialect,
+    /// A transaction pooler is in between.
+    pub pooled: bool,
+    /// `None` for SQLite.
+    pub database: Option<Database>,
+    _keep: Box<dyn Send + Sync>,
+}
+
+impl Fixture {
+    pub fn sqlite() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let url = format!("sqlite:{}", folder.path().join("test.db").display());
+        let dialect = Dialect::Sqlite;
+        Self { url, dialect, pooled: false, database: None, _keep: Box::new(folder) }
+    }
+
+    pub fn on(server: &dyn Server, dialect: Dialect) -> Self {
+        let database = server.database();
+        let url = database.url();
+        Self { url, dialect, pooled: false, database: Some(database), _keep: Box::new(()) }
+    }
+
+    pub fn postgres() -> Self {
+        Self::on(Postgres::shared(), Dialect::Postgres)
+    }
+
+    pub fn pgbouncer() -> Self {
+        let direct = Self::postgres();
+        let bouncer = PgBouncer::start(Postgres::shared(), PoolMode::Transaction, 20);
+        let url = direct.database().url_via(bouncer.port());
+        Self { url, pooled: true, _keep: Box::new(bouncer), ..direct }
+    }
+
+    pub fn database(&self) -> &Database {
+        self.database.as_ref().expect("this database has no server")
+    }
+
+    pub fn builder(&self) -> SqlBuilder<Portable> {
+        Db::builder(&self.url)
+    }
+
+    /// A pool of `size` on a database with an empty table, `items (id, name)`.
+    pub async fn db(&self, size: usize) -> Db {
+        let db = self.builder().max_size(size).open().unwrap();
+        let table = "CREATE TABLE IF NOT EXISTS items (id INTEGER PRIMARY KEY, name VARCHAR(100))";
+        db.script(table).await.unwrap();
+        db
+    }
+
+    /// `sql`, whose placeholders are `$1`, `$2` and so on in order, in this database's own form.
+    pub fn sql(&self, sql: &str) -> String {
+        match self.dialect {
+            Dialect::MySql => {
+                (1..=9).fold(sql.to_owned(), |sql, n| sql.replace(&format!("${n}"), "?"))
+            }
+            _ => sql.to_owned(),
+        }
+    }
+
+    pub fn insert(&self) -> String {
+        self.sql("INSERT INTO items (id, name) VALUES ($1, $2)")
+    }
+
+    /// An expression that takes minutes.
+    pub fn endless(&self) -> &'static str {
+        match self.dialect {
+            Dialect::Postgres => "(SELECT 1 FROM pg_sleep(300))",
+            Dialect::MySql => {
+                "(SELECT SLEEP(300) FROM (SELECT 1 UNION SELECT 2) AS two ORDER BY 1 LIMIT 1)"
+            }
+            _ => {
+                "(WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n)"
+            }
+        }
+    }
+
+    /// A table of one column `n`, with the numbers from 1 to 10 to the power of `digits`.
+    pub fn numbers(&self, digits: u32) -> String {
+        let count = 10_u64.pow(digits);
+        match self.dialect {
+            Dialect::Postgres => {
+                format!("(SELECT generate_series(1, {count}::bigint) AS n) AS numbers")
+            }
+            Dialect::MySql => {
+                let ten = (0..10)
+                    .map(|d| format!("SELECT {d} AS d"))
+                    .collect::<Vec<_>>()
+                    .join(" UNION ALL ");
+                let sum =
+                    (0..digits).map(|p| format!("t{p}.d * {}", 10_u64.pow(p))).collect::<Vec<_>>();
+                let from = (0..digits).map(|p| format!("({ten}) AS t{p}")).collect::<Vec<_>>();
+                format!("(SELECT 1 + {} AS n FROM {}) AS numbers", sum.join(" + "), from.join(", "))
+            }
+            _ => format!(
+                "(WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < {count}) SELECT n FROM c) AS numbers"
+            ),
+        }
+    }
+}
+
+pub async fn ids(db: &Db) -> Vec<i64> {
+    db.query_as("SELECT id FROM items ORDER BY id", ()).await.unwrap()
+}
+
+/// Checks that `result` failed with `kind`, and with a message that has all of `words`.
+#[track_caller]
+pub fn fails<T>(result: millpond::Result<T>, kind: ErrorKind, words: &[&str]) -> Error {
+    let Err(error) = result else { panic!("expected {kind:?}, but the call succeeded") };
+    assert_eq!(error.kind(), kind, "{error}");
+    for word in words {
+        assert!(error.to_string().contains(word), "{word:?} is not in: {error}");
+    }
+    error
+}
+
+/// Runs each of the named functions, which take a [`Fixture`], on each of the named fixtures.
+macro_rules! on {
+    ([$($fixture:ident),+] $tests:tt) => {
+        $(mod $fixture {
+            $crate::support::on!($fixture $tests);
+        })+
+    };
+    ($fixture:ident { $($test:ident),+ $(,)? }) => {$(
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        async fn $test() {
+            let test = super::$test($crate::support::Fixture::$fixture());
+            // Spawned, which also proves that every call's future is `Send`.
+            let finished = tokio::time::timeout(6 * $crate::support::PATIENCE, tokio::spawn(test));
+            finished.await.expect("the test hung").unwrap();
+        }
+    )+};
+}
+pub(crate) use on;
+
+macro_rules! on_every_database {
+    ($($test:ident),+ $(,)?) => {
+        $crate::support::on!([sqlite, postgres, pgbouncer] { $($test),+ });
+    };
+}
+pub(crate) use on_every_database;
