@@ -1,0 +1,170 @@
+//! Times contenders. They take turns within each round, so that a machine whose speed drifts
+//! treats them all alike.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Builder, Runtime};
+
+pub type Result<T = ()> = std::result::Result<T, millpond::BoxError>;
+
+const WORKERS: usize = 2;
+const COUNTED_OPERATIONS: u32 = 1000;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Effort {
+    /// How many times each contender runs at each shape
+    #[arg(long, default_value = "5")]
+    rounds: NonZeroUsize,
+    /// How long each run lasts
+    #[arg(long, default_value = "300ms", value_parser = humantime::parse_duration)]
+    time: Duration,
+}
+
+/// How many tasks share how many connections.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub tasks: usize,
+    pub size: usize,
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.tasks {
+            1 => f.write_str("1 task"),
+            tasks => write!(f, "{tasks}:{}", self.size),
+        }
+    }
+}
+
+/// One pool doing one workload.
+pub trait Subject: Sized + Send + Sync + 'static {
+    fn open(shape: Shape) -> impl Future<Output = Result<Self>>;
+
+    /// The operation that is counted.
+    fn operate(&self, shape: Shape) -> impl Future<Output = Result> + Send;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Ours,
+    Peer,
+    /// Shown for scale, and left out of the ratios.
+    Reference,
+}
+
+pub struct Contender {
+    pub name: &'static str,
+    pub role: Role,
+    rate: fn(Shape, Duration) -> Result<f64>,
+    allocations: fn() -> Result<f64>,
+}
+
+impl Contender {
+    pub fn new<S: Subject>(name: &'static str, role: Role) -> Self {
+        Self { name, role, rate: rate::<S>, allocations: allocations::<S> }
+    }
+}
+
+pub struct Score<'a> {
+    pub contender: &'a Contender,
+    /// The median of operations a second, for each shape.
+    pub rates: Vec<f64>,
+    /// For each operation of a lone task, on its own thread.
+    pub allocations: f64,
+}
+
+pub fn compare<'a>(
+    contenders: &'a [Contender],
+    shapes: &[Shape],
+    effort: Effort,
+) -> Result<Vec<Score<'a>>> {
+    let mut scores = Vec::new();
+    for contender in contenders {
+        let allocations = (contender.allocations)()?;
+        scores.push(Score { contender, rates: Vec::new(), allocations });
+    }
+    for &shape in shapes {
+        eprintln!("measuring {shape}");
+        let mut samples = vec![Vec::new(); contenders.len()];
+        for round in 0..effort.rounds.get() {
+            for turn in 0..contenders.len() {
+                let index = (round + turn) % contenders.len();
+                samples[index].push((contenders[index].rate)(shape, effort.time)?);
+            }
+        }
+        for (score, samples) in scores.iter_mut().zip(samples) {
+            score.rates.push(median(samples));
+        }
+    }
+    Ok(scores)
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]) / 2.0
+}
+
+/// Operations a second, after a shorter run that fills the pool.
+fn rate<S: Subject>(shape: Shape, time: Duration) -> Result<f64> {
+    let runtime = Builder::new_multi_thread().worker_threads(WORKERS).enable_all().build()?;
+    let _context = runtime.enter();
+    let subject = Arc::new(runtime.block_on(S::open(shape))?);
+    drive(&runtime, &subject, shape, time / 4)?;
+    drive(&runtime, &subject, shape, time)
+}
+
+fn drive<S: Subject>(
+    runtime: &Runtime,
+    subject: &Arc<S>,
+    shape: Shape,
+    time: Duration,
+) -> Result<f64> {
+    let stop = Arc::new(AtomicBool::new(false));
+    let start = Instant::now();
+    let spawn = |_| {
+        let (subject, stop) = (subject.clone(), stop.clone());
+        runtime.spawn(async move {
+            let mut done = 0u64;
+            while !stop.load(Relaxed) {
+                subject.operate(shape).await?;
+                done += 1;
+            }
+            Result::Ok(done)
+        })
+    };
+    let tasks: Vec<_> = (0..shape.tasks).map(spawn).collect();
+    // Not tokio's timer, which a contender that never yields would hold up.
+    sleep(time);
+    stop.store(true, Relaxed);
+    runtime.block_on(async {
+        let mut done = 0;
+        for task in tasks {
+            done += task.await??;
+        }
+        Ok(done as f64 / start.elapsed().as_secs_f64())
+    })
+}
+
+fn allocations<S: Subject>() -> Result<f64> {
+    let shape = Shape { tasks: 1, size: 1 };
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let _context = runtime.enter();
+    let subject = runtime.block_on(S::open(shape))?;
+    let run = || {
+        runtime.block_on(async {
+            for _ in 0..COUNTED_OPERATIONS {
+                subject.operate(shape).await?;
+            }
+            Result::Ok(())
+        })
+    };
+    run()?;
+    let mut outcome = Ok(());
+    let counted = allocation_counter::measure(|| outcome = run());
+    outcome.map(|()| counted.count_total as f64 / f64::from(COUNTED_OPERATIONS))
+}
