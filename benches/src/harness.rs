@@ -18,10 +18,10 @@ const COUNTED_OPERATIONS: u32 = 1000;
 #[derive(Clone, Copy, clap::Args)]
 pub struct Effort {
     /// How many times each contender runs at each shape
-    #[arg(long, default_value = "5")]
+    #[arg(long, default_value = "15")]
     rounds: NonZeroUsize,
     /// How long each run lasts
-    #[arg(long, default_value = "300ms", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "100ms", value_parser = humantime::parse_duration)]
     time: Duration,
 }
 
@@ -72,8 +72,8 @@ impl Contender {
 
 pub struct Score<'a> {
     pub contender: &'a Contender,
-    /// The median of operations a second, for each shape.
-    pub rates: Vec<f64>,
+    /// Operations a second, by shape and then by round.
+    pub rates: Vec<Vec<f64>>,
     /// For each operation of a lone task, on its own thread.
     pub allocations: f64,
 }
@@ -98,13 +98,13 @@ pub fn compare<'a>(
             }
         }
         for (score, samples) in scores.iter_mut().zip(samples) {
-            score.rates.push(median(samples));
+            score.rates.push(samples);
         }
     }
     Ok(scores)
 }
 
-fn median(mut samples: Vec<f64>) -> f64 {
+pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]) / 2.0
 }

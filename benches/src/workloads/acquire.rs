@@ -24,6 +24,7 @@ pub fn run(effort: Effort) -> Result {
         Contender::new::<bb8::Pool<Nothing>>("bb8 0.9", Role::Peer),
         Contender::new::<managed::Pool<Nothing>>("deadpool 0.13", Role::Peer),
         Contender::new::<Semaphore>("tokio Semaphore alone, no timeout", Role::Reference),
+        Contender::new::<Nothing>("no pool at all", Role::Reference),
     ];
     println!(
         "Acquire and release of a connection that does nothing, with a 30 s timeout. A shape is \
@@ -152,6 +153,16 @@ impl Subject for managed::Pool<Nothing> {
 
     async fn operate(&self, shape: Shape) -> Result {
         hold!(self.get().await?, shape)
+    }
+}
+
+impl Subject for Nothing {
+    async fn open(_: Shape) -> Result<Self> {
+        Ok(Self)
+    }
+
+    async fn operate(&self, shape: Shape) -> Result {
+        hold!(self, shape)
     }
 }
 

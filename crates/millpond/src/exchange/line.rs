@@ -1,5 +1,4 @@
-//! A doubly linked list in a slab. Its members can step out in constant time and keep their
-//! place's number until they have read their answer.
+//! A doubly linked list in a slab, so that its members can step out in constant time.
 
 use std::iter::successors;
 
@@ -9,23 +8,22 @@ pub(super) struct Line<V> {
     nodes: Slab<Node<V>>,
     first: Option<u32>,
     last: Option<u32>,
-    len: usize,
 }
 
 struct Node<V> {
     value: V,
+    /// Stale for the first, which saves a write to another cache line on every grant.
     before: Option<u32>,
     after: Option<u32>,
 }
 
 impl<V> Line<V> {
     pub fn new() -> Self {
-        Self { nodes: Slab::new(), first: None, last: None, len: 0 }
+        Self { nodes: Slab::new(), first: None, last: None }
     }
 
-    /// How many are linked.
     pub fn len(&self) -> usize {
-        self.len
+        self.nodes.len()
     }
 
     pub fn first(&self) -> Option<usize> {
@@ -49,7 +47,7 @@ impl<V> Line<V> {
     }
 
     pub fn backwards(&self) -> impl Iterator<Item = usize> {
-        successors(self.last, |&place| self.nodes[place as usize].before).map(|p| p as usize)
+        successors(self.last, |&place| self.before(place)).map(|p| p as usize)
     }
 
     /// Links `value` behind `before`, or at the front.
@@ -59,20 +57,17 @@ impl<V> Line<V> {
         let place = self.nodes.insert(Node { value, before, after });
         *self.link_after(before) = Some(place as u32);
         *self.link_before(after) = Some(place as u32);
-        self.len += 1;
         place
     }
 
-    pub fn unlink(&mut self, place: usize) {
-        let Node { before, after, .. } = self.nodes[place];
-        *self.link_after(before) = after;
-        *self.link_before(after) = before;
-        self.len -= 1;
-    }
-
-    /// Frees a place that is no longer linked.
     pub fn remove(&mut self, place: usize) -> V {
-        self.nodes.remove(place).value
+        let before = self.before(place as u32);
+        let Node { value, after, .. } = self.nodes.remove(place);
+        *self.link_after(before) = after;
+        if before.is_some() || after.is_none() {
+            *self.link_before(after) = before;
+        }
+        value
     }
 
     pub fn trim(&mut self) {
@@ -81,11 +76,37 @@ impl<V> Line<V> {
         }
     }
 
+    fn before(&self, place: u32) -> Option<u32> {
+        self.nodes[place as usize].before.filter(|_| self.first != Some(place))
+    }
+
     fn link_after(&mut self, place: Option<u32>) -> &mut Option<u32> {
         place.map_or(&mut self.first, |place| &mut self.nodes[place as usize].after)
     }
 
     fn link_before(&mut self, place: Option<u32>) -> &mut Option<u32> {
         place.map_or(&mut self.last, |place| &mut self.nodes[place as usize].before)
+    }
+}
+
+#[cfg(all(test, not(millpond_loom)))]
+mod tests {
+    use super::Line;
+
+    #[test]
+    fn keeps_the_same_order_as_a_vector() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut line, mut places) = (Line::new(), Vec::new());
+        for _ in 0..5000 {
+            if random.usize(..8) >= places.len() {
+                let index = random.usize(..=places.len());
+                let before = index.checked_sub(1).map(|index| places[index]);
+                places.insert(index, line.insert_after(before, ()));
+            } else {
+                line.remove(places.remove(random.usize(..places.len())));
+            }
+            assert!(line.forwards().eq(places.iter().copied()));
+            assert!(line.backwards().eq(places.iter().rev().copied()));
+        }
     }
 }

@@ -17,6 +17,7 @@ mod line;
 mod models;
 mod order;
 mod queue;
+mod ticket;
 
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,7 +31,9 @@ use loom::sync::{Mutex, MutexGuard, atomic::AtomicBool};
 
 use cell::Cell;
 pub(crate) use queue::{Arrival, Refusal};
-use queue::{Queue, Standing, Summary};
+use queue::{Queue, Summary};
+use ticket::Answer;
+pub(crate) use ticket::Ticket;
 
 /// A search starts at a multiple of this, so that a light load keeps to the same few slots and
 /// the rest can age out, while a burst on a large pool does not rescan the busy ones.
@@ -48,9 +51,9 @@ pub(crate) struct Exchange<T, W> {
 pub(crate) enum Joined<T> {
     /// An item was idle after all.
     Served(Box<T>),
-    /// The waiter has a place, which it must [`Exchange::poll`] to the end or [`Exchange::leave`].
+    /// The waiter has a ticket, which it must [`Exchange::poll`] to the end or [`Exchange::leave`].
     Waiting {
-        place: usize,
+        ticket: Ticket<T>,
         at_cap: bool,
     },
     Refused(Refusal),
@@ -85,6 +88,7 @@ impl<T, W: Copy> Exchange<T, W> {
         self.take_from(hint).or_else(|| self.search(hint))
     }
 
+    #[inline(never)]
     fn search(&self, hint: usize) -> Option<Box<T>> {
         let slots = self.cells.count();
         let start = (hint - hint % SEARCH_BLOCK).min(slots);
@@ -107,7 +111,7 @@ impl<T, W: Copy> Exchange<T, W> {
     }
 
     /// Gives the item of `slot` to a waiter or leaves it idle. A closed exchange gives it back.
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, slot: usize, item: Box<T>, now: u64) -> Result<(), Box<T>> {
         let Some(cell) = self.cells.get(slot) else { return Err(item) };
         if self.has_waiters() {
@@ -120,13 +124,14 @@ impl<T, W: Copy> Exchange<T, W> {
         }
     }
 
+    #[inline(never)]
     fn hand_over(&self, cell: &Cell<T>, item: Box<T>, now: u64) -> Result<(), Box<T>> {
         let mut queue = self.lock();
         if queue.is_closed() {
             return Err(item);
         }
         match queue.grant(item, now) {
-            Ok(waker) => self.unlock_and_wake(queue, waker),
+            Ok(waker) => self.unlock_and_wake(queue, [waker]),
             Err(item) => cell.fill(item),
         }
         Ok(())
@@ -154,24 +159,29 @@ impl<T, W: Copy> Exchange<T, W> {
         self.cells.iter().filter_map(|(_, cell)| cell.take())
     }
 
-    /// The waiter's answer, once it has one. Its place is then gone.
-    pub fn poll(&self, place: usize, waker: &Waker) -> Poll<Result<Box<T>, Refusal>> {
-        let standing = self.lock().poll(place, waker);
-        match standing {
-            Standing::InLine(_) => Poll::Pending,
-            Standing::Answered(answer) => Poll::Ready(answer),
+    /// The waiter's answer, once it has one. The ticket is then spent.
+    pub fn poll(&self, ticket: &Ticket<T>, waker: &Waker) -> Poll<Answer<T>> {
+        if let Some(answer) = ticket.mailbox.take() {
+            return Poll::Ready(answer);
         }
+        let mut queue = self.lock();
+        if let Some(answer) = ticket.mailbox.take() {
+            return Poll::Ready(answer);
+        }
+        let _replaced = queue.set_waker(ticket.place, waker.clone());
+        drop(queue);
+        Poll::Pending
     }
 
-    /// Gives up a place. An item already granted to it is returned, to be put again.
-    pub fn leave(&self, place: usize, now: u64) -> Option<Box<T>> {
+    /// Gives up an unspent ticket. An item already granted to it is returned, to be put again.
+    pub fn leave(&self, ticket: Ticket<T>, now: u64) -> Option<Box<T>> {
         let mut queue = self.lock();
-        let standing = queue.leave(place, now);
-        self.unlock_and_wake(queue, None);
-        match standing {
-            Standing::InLine(_) => None,
-            Standing::Answered(answer) => answer.ok(),
+        if let Some(answer) = ticket.mailbox.take() {
+            return answer.ok();
         }
+        let _unwanted = queue.leave(ticket.place, now);
+        self.unlock_and_wake(queue, None);
+        None
     }
 
     /// Refuses those who began to wait at or before `cutoff`.

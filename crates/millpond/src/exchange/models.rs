@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 use loom::future::block_on;
 use loom::thread::{self, JoinHandle};
 
-use super::{Arrival, Exchange, Joined, Refusal};
+use super::{Arrival, Exchange, Joined, Refusal, Ticket};
 
 type Handle = Arc<Exchange<u8, ()>>;
 type Item = Box<u8>;
@@ -45,29 +45,29 @@ fn acquire(exchange: &Handle) -> Result<Item, Refusal> {
         return Ok(item);
     }
     let mut joined = None;
-    block_on(poll_fn(|cx| match joined {
-        Some(place) => exchange.poll(place, cx.waker()),
+    block_on(poll_fn(|cx| match &joined {
+        Some(ticket) => exchange.poll(ticket, cx.waker()),
         None => match exchange.join(ARRIVAL, cx.waker()) {
             Joined::Served(item) => Poll::Ready(Ok(item)),
             Joined::Refused(why) => Poll::Ready(Err(why)),
-            Joined::Waiting { place, .. } => {
-                joined = Some(place);
+            Joined::Waiting { ticket, .. } => {
+                joined = Some(ticket);
                 Poll::Pending
             }
         },
     }))
 }
 
-fn enqueue(exchange: &Handle) -> usize {
+fn enqueue(exchange: &Handle) -> Ticket<u8> {
     match exchange.join(ARRIVAL, Waker::noop()) {
-        Joined::Waiting { place, .. } => place,
+        Joined::Waiting { ticket, .. } => ticket,
         _ => panic!("nothing is idle, so the caller waits"),
     }
 }
 
 /// Leaves the queue and passes on any grant. Gives the item back if the exchange will not have it.
-fn cancel(exchange: &Handle, place: usize) -> Option<Item> {
-    exchange.put(0, exchange.leave(place, 0)?, 0).err()
+fn cancel(exchange: &Handle, ticket: Ticket<u8>) -> Option<Item> {
+    exchange.put(0, exchange.leave(ticket, 0)?, 0).err()
 }
 
 #[test]
@@ -98,9 +98,9 @@ fn two_callers_take_turns_with_one_item() {
 fn a_hand_off_to_a_cancelled_waiter_ends_idle() {
     model(|| {
         let exchange = exchange();
-        let place = enqueue(&exchange);
+        let ticket = enqueue(&exchange);
         let releaser = spawn(&exchange, release);
-        assert!(cancel(&exchange, place).is_none());
+        assert!(cancel(&exchange, ticket).is_none());
         assert!(releaser.join().unwrap().is_none());
         assert!(exchange.take(0).is_some());
     });
@@ -110,9 +110,9 @@ fn a_hand_off_to_a_cancelled_waiter_ends_idle() {
 fn a_hand_off_to_a_cancelled_waiter_reaches_the_next() {
     model(|| {
         let exchange = exchange();
-        let place = enqueue(&exchange);
+        let ticket = enqueue(&exchange);
         let releaser = spawn(&exchange, release);
-        let canceller = spawn(&exchange, move |exchange| cancel(exchange, place));
+        let canceller = spawn(&exchange, move |exchange| cancel(exchange, ticket));
         assert!(acquire(&exchange).is_ok());
         assert!(releaser.join().unwrap().is_none() && canceller.join().unwrap().is_none());
     });
@@ -145,10 +145,10 @@ fn a_close_answers_a_caller_who_races_a_release() {
 fn a_close_loses_nothing_to_a_cancel_that_races_a_hand_off() {
     model(|| {
         let exchange = exchange();
-        let place = enqueue(&exchange);
+        let ticket = enqueue(&exchange);
         let releaser = spawn(&exchange, release);
         let closer = spawn(&exchange, |exchange| exchange.close(0).len());
-        let passed_on = cancel(&exchange, place).iter().len();
+        let passed_on = cancel(&exchange, ticket).iter().len();
         let refused = releaser.join().unwrap().iter().len();
         assert_eq!(passed_on + refused + closer.join().unwrap(), 1);
         assert!(exchange.has_waiters(), "a closed exchange stays diverted");

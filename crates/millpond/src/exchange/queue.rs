@@ -1,4 +1,4 @@
-//! The waiters, their answers, and the account of their waiting. Always used under a lock.
+//! The waiters, and the account of their waiting. Always used under a lock.
 
 use std::mem::replace;
 use std::task::Waker;
@@ -6,6 +6,7 @@ use std::task::Waker;
 use super::Joined;
 use super::line::Line;
 use super::order::Order;
+use super::ticket::{Answer, Mailbox, Ticket};
 
 /// Why a waiter gets no item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,22 +57,9 @@ pub(super) struct Queue<T, W> {
     closed: bool,
 }
 
-pub(super) enum Standing<T> {
-    InLine(Waker),
-    Answered(Result<Box<T>, Refusal>),
-}
-
-impl<T> Standing<T> {
-    fn waker(&self) -> Option<&Waker> {
-        match self {
-            Self::InLine(waker) => Some(waker),
-            Self::Answered(_) => None,
-        }
-    }
-}
-
 struct Waiter<T, W> {
-    standing: Standing<T>,
+    mailbox: Mailbox<T>,
+    waker: Waker,
     label: W,
     since: u64,
     joined: u64,
@@ -133,9 +121,10 @@ impl<T, W: Copy> Queue<T, W> {
         tally.ends_less_starts -= i128::from(now);
 
         let before = if arrival.returning { self.last_older_than(since) } else { self.line.last() };
-        let standing = Standing::InLine(waker.clone());
-        let waiter = Waiter { standing, label, since, joined: now, at_cap };
-        Joined::Waiting { place: self.line.insert_after(before, waiter), at_cap }
+        let (mailbox, theirs) = Mailbox::pair();
+        let waiter = Waiter { mailbox, waker: waker.clone(), label, since, joined: now, at_cap };
+        let ticket = Ticket { place: self.line.insert_after(before, waiter), mailbox: theirs };
+        Joined::Waiting { ticket, at_cap }
     }
 
     /// Searches from the end that is being served, which is the one that the caller came from.
@@ -149,7 +138,7 @@ impl<T, W: Copy> Queue<T, W> {
     }
 
     /// Gives `item` to the next waiter, or back if there is none.
-    pub fn grant(&mut self, item: Box<T>, now: u64) -> Result<Option<Waker>, Box<T>> {
+    pub fn grant(&mut self, item: Box<T>, now: u64) -> Result<Waker, Box<T>> {
         let newest = self.order.grants_newest(now);
         match if newest { self.line.last() } else { self.line.first() } {
             Some(place) => Ok(self.answer(place, Ok(item), now)),
@@ -157,27 +146,21 @@ impl<T, W: Copy> Queue<T, W> {
         }
     }
 
-    /// Returns the answer, or else the waker that `waker` replaces.
-    pub fn poll(&mut self, place: usize, waker: &Waker) -> Standing<T> {
-        match &mut self.line.get_mut(place).standing {
-            Standing::InLine(stored) => Standing::InLine(replace(stored, waker.clone())),
-            Standing::Answered(_) => self.line.remove(place).standing,
-        }
+    /// Returns the waker that this one replaces.
+    pub fn set_waker(&mut self, place: usize, waker: Waker) -> Waker {
+        replace(&mut self.line.get_mut(place).waker, waker)
     }
 
-    pub fn leave(&mut self, place: usize, now: u64) -> Standing<T> {
-        if let Standing::InLine(_) = self.line.get(place).standing {
-            self.order.gave_up(self.line.first() == Some(place), now);
-            self.step_out(place, now);
-        }
-        self.line.remove(place).standing
+    pub fn leave(&mut self, place: usize, now: u64) -> Waker {
+        self.order.gave_up(self.line.first() == Some(place), now);
+        self.step_out(place, now).waker
     }
 
     pub fn refuse(&mut self, cutoff: u64, why: Refusal, now: u64) -> Vec<Waker> {
         let mut wakers = Vec::new();
         while let Some(place) = self.line.first().filter(|&p| self.line.get(p).since <= cutoff) {
             self.order.gave_up(true, now);
-            wakers.extend(self.answer(place, Err(why), now));
+            wakers.push(self.answer(place, Err(why), now));
         }
         wakers
     }
@@ -187,28 +170,25 @@ impl<T, W: Copy> Queue<T, W> {
         self.refuse(u64::MAX, Refusal::Closed, now)
     }
 
-    fn answer(&mut self, place: usize, answer: Result<Box<T>, Refusal>, now: u64) -> Option<Waker> {
-        self.step_out(place, now);
-        match replace(&mut self.line.get_mut(place).standing, Standing::Answered(answer)) {
-            Standing::InLine(waker) => Some(waker),
-            Standing::Answered(_) => None,
-        }
+    fn answer(&mut self, place: usize, answer: Answer<T>, now: u64) -> Waker {
+        let Waiter { mailbox, waker, .. } = self.step_out(place, now);
+        mailbox.fill(answer);
+        waker
     }
 
-    fn step_out(&mut self, place: usize, now: u64) {
-        self.line.unlink(place);
-        let waiter = self.line.get(place);
+    fn step_out(&mut self, place: usize, now: u64) -> Waiter<T, W> {
+        let waiter = self.line.remove(place);
         let tally = &mut self.tallies[usize::from(waiter.at_cap)];
         tally.in_progress -= 1;
         tally.ends_less_starts += i128::from(now.max(waiter.joined));
         if self.is_empty() {
             self.order.emptied();
         }
+        waiter
     }
 
     pub fn wakers(&self) -> Vec<Waker> {
-        let waker = |place| self.line.get(place).standing.waker().cloned();
-        self.line.forwards().filter_map(waker).collect()
+        self.line.forwards().map(|place| self.line.get(place).waker.clone()).collect()
     }
 
     pub fn labels(&self) -> impl Iterator<Item = W> {

@@ -14,9 +14,9 @@ use tokio::time::timeout;
 use super::entry::Entry;
 use super::hooks::{Hook, accepts};
 use super::shared::{Caller, Shared};
-use super::{Lease, Manager, Site};
+use super::{Lease, Manager, Site, budget};
 use crate::error::Result;
-use crate::exchange::{Arrival, Joined, Refusal};
+use crate::exchange::{Arrival, Joined, Refusal, Ticket};
 use crate::observe::CloseReason;
 
 enum Fitness {
@@ -26,36 +26,61 @@ enum Fitness {
 }
 
 impl<M: Manager> Shared<M> {
+    #[inline]
     pub async fn acquire(self: &Arc<Self>, site: Site) -> Result<Lease<M>> {
-        // An acquire that is always ready would otherwise starve the other tasks on its thread.
-        coop::consume_budget().await;
-        let since = self.clock.now();
+        let mut since = self.clock.now();
+        if budget::is_due(since) && budget::charge().await {
+            since = self.clock.now();
+        }
+        match self.lease_at_once(site, since) {
+            Ok(lease) => Ok(lease),
+            Err(taken) => self.lease_in_time(taken, site, since).await,
+        }
+    }
+
+    /// The fast path. On failure it gives the connection that it took, if any.
+    #[inline]
+    fn lease_at_once(&self, site: Site, now: u64) -> Result<Lease<M>, Option<Box<Entry<M>>>> {
+        let mut entry = self.take_idle().ok_or(None)?;
+        if self.is_ready(&mut entry, now, now) {
+            Ok(Lease::new(entry, site, now, now))
+        } else {
+            Err(Some(entry))
+        }
+    }
+
+    async fn lease_in_time(
+        self: &Arc<Self>,
+        mut taken: Option<Box<Entry<M>>>,
+        site: Site,
+        since: u64,
+    ) -> Result<Lease<M>> {
         let mut wait =
-            Wait { shared: self, site, since, returning: false, counted: None, place: None };
-        let mut now = since;
+            Wait { shared: self, site, since, returning: false, counted: None, ticket: None };
         loop {
-            let mut entry = match self.take_idle() {
+            let entry = match taken {
                 Some(entry) => entry,
                 None => {
                     let granted = (&mut wait).await;
-                    now = self.clock.now();
-                    granted.map_err(|why| self.refusal(why, now.saturating_sub(since), site))?
+                    let now = self.clock.now();
+                    let mut entry = granted
+                        .map_err(|why| self.refusal(why, now.saturating_sub(since), site))?;
+                    if self.is_ready(&mut entry, since, now) {
+                        return Ok(Lease::new(entry, site, since, now));
+                    }
+                    entry
                 }
             };
-            if self.hooks.before_acquire.is_none()
-                && let Fitness::Fit = self.fitness(&mut entry, since, now)
-            {
-                return Ok(Lease::new(entry, site, since, now));
-            }
             // Boxed to keep each waiter small.
             if let Some(lease) = Box::pin(self.vet(entry, site, since)).await {
                 return Ok(lease);
             }
             wait.returning = true;
-            now = self.clock.now();
+            let now = self.clock.now();
             if self.time_left(since, now).is_zero() {
                 return Err(self.refusal(Refusal::TimedOut, now.saturating_sub(since), site));
             }
+            taken = self.take_idle();
         }
     }
 
@@ -75,6 +100,12 @@ impl<M: Manager> Shared<M> {
     fn time_left(&self, since: u64, now: u64) -> Duration {
         let waited = Duration::from_nanos(now.saturating_sub(since));
         self.state().settings.acquire_timeout.saturating_sub(waited)
+    }
+
+    #[inline]
+    fn is_ready(&self, entry: &mut Entry<M>, since: u64, now: u64) -> bool {
+        self.hooks.before_acquire.is_none()
+            && matches!(self.fitness(entry, since, now), Fitness::Fit)
     }
 
     #[inline]
@@ -162,7 +193,7 @@ struct Wait<'a, M: Manager> {
     since: u64,
     returning: bool,
     counted: Option<bool>,
-    place: Option<usize>,
+    ticket: Option<Ticket<Entry<M>>>,
 }
 
 impl<M: Manager> Wait<'_, M> {
@@ -181,11 +212,11 @@ impl<M: Manager> Future for Wait<'_, M> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { shared, site, since, returning, counted, .. } = *self;
-        if let Some(place) = self.place {
-            let Poll::Ready(answer) = shared.exchange.poll(place, cx.waker()) else {
+        if let Some(ticket) = &self.ticket {
+            let Poll::Ready(answer) = shared.exchange.poll(ticket, cx.waker()) else {
                 return self.keep_waiting();
             };
-            self.place = None;
+            self.ticket = None;
             return Poll::Ready(answer);
         }
         let arrival = Arrival {
@@ -199,8 +230,8 @@ impl<M: Manager> Future for Wait<'_, M> {
         match shared.exchange.join(arrival, cx.waker()) {
             Joined::Served(entry) => Poll::Ready(Ok(entry)),
             Joined::Refused(why) => Poll::Ready(Err(why)),
-            Joined::Waiting { place, at_cap } => {
-                self.place = Some(place);
+            Joined::Waiting { ticket, at_cap } => {
+                self.ticket = Some(ticket);
                 self.counted = Some(at_cap);
                 // The keeper's next wake is early enough for any newcomer's timeout.
                 if returning || shared.hot.can_grow.load(Relaxed) {
@@ -215,10 +246,10 @@ impl<M: Manager> Future for Wait<'_, M> {
 impl<M: Manager> Drop for Wait<'_, M> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(place) = self.place {
+        if let Some(ticket) = self.ticket.take() {
             let now = self.shared.clock.now();
             self.shared.reports.cancelled.fetch_add(1, Relaxed);
-            if let Some(granted) = self.shared.exchange.leave(place, now) {
+            if let Some(granted) = self.shared.exchange.leave(ticket, now) {
                 self.shared.shelve(granted, now);
             }
         }

@@ -15,6 +15,8 @@ pub(super) fn nanos(span: Duration) -> u64 {
 pub(super) struct Clock {
     counter: quanta::Clock,
     counter_start: u64,
+    /// The nanoseconds in a tick, whole and out of 2^64: cheaper than asking `counter` to scale.
+    tick: (u64, u64),
     tokio_start: tokio::time::Instant,
     follows_tokio: AtomicBool,
 }
@@ -22,8 +24,10 @@ pub(super) struct Clock {
 impl Clock {
     pub fn new() -> Self {
         let counter = quanta::Clock::new();
+        let scale = counter.delta_as_nanos(0, 1 << 32);
         let clock = Self {
             counter_start: counter.raw(),
+            tick: (scale >> 32, scale << 32),
             counter,
             tokio_start: tokio::time::Instant::now(),
             follows_tokio: AtomicBool::new(false),
@@ -35,9 +39,16 @@ impl Clock {
     #[inline]
     pub fn now(&self) -> u64 {
         if self.follows_tokio.load(Relaxed) {
-            return nanos(self.tokio_start.elapsed());
+            return self.tokio_now();
         }
-        self.counter.delta_as_nanos(self.counter_start, self.counter.raw())
+        let ticks = self.counter.raw().saturating_sub(self.counter_start);
+        let (whole, fraction) = self.tick;
+        ticks * whole + ((u128::from(ticks) * u128::from(fraction)) >> 64) as u64
+    }
+
+    #[cold]
+    fn tokio_now(&self) -> u64 {
+        nanos(self.tokio_start.elapsed())
     }
 
     /// tokio does not say whether it is paused, but its time then falls outside two readings of

@@ -81,7 +81,7 @@ impl<M: Manager> Lease<M> {
 }
 
 impl<M: Manager> Drop for Lease<M> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let Some(mut entry) = self.entry.take() else { return };
         // Once the entry is shelved another thread may close it, so the pool is held apart.

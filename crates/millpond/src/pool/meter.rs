@@ -55,7 +55,7 @@ pub(crate) struct Meter {
     // The present connection.
     pub(super) open: AtomicBool,
     pub(super) born: Figure,
-    /// Its share of the lifetime jitter, out of 2^32.
+    /// Its share of the lifetime jitter, out of 2^64.
     pub(super) jitter_draw: Figure,
     pub(super) generation: Figure,
     /// The pool's count of deaths when this connection last answered a ping.
@@ -123,7 +123,7 @@ impl Meter {
     /// When the connection's life ends.
     #[inline]
     pub(super) fn expiry(&self, lifetime: u64, jitter: u64) -> u64 {
-        let cut = (u128::from(jitter) * u128::from(self.jitter_draw.get())) >> 32;
+        let cut = (u128::from(jitter) * u128::from(self.jitter_draw.get())) >> 64;
         self.born.get().saturating_add(lifetime.saturating_sub(cut as u64))
     }
 }

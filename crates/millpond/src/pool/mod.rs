@@ -1,6 +1,7 @@
 //! A pool of anything that a [`Manager`] can open.
 
 mod acquire;
+mod budget;
 mod builder;
 mod clock;
 mod entry;

@@ -186,7 +186,7 @@ impl<M: Manager> Shared<M> {
     }
 
     /// Makes a clean connection available: to a waiter, or as idle.
-    #[inline]
+    #[inline(always)]
     pub fn shelve(&self, mut entry: Box<Entry<M>>, now: u64) {
         let slot = entry.claim.home.slot;
         if let Some(reason) = self.outlived(&entry.claim.home.meter, now) {

@@ -44,7 +44,7 @@ pub(super) async fn connect<M: Manager>(mut claim: Claim<M>) {
     };
 
     meter.born.set(now);
-    meter.jitter_draw.set(fastrand::u32(..).into());
+    meter.jitter_draw.set(fastrand::u64(..));
     meter.deaths_seen.set(shared.hot.deaths.load(Relaxed));
     meter.returned_at.set(now);
     meter.verified_at.set(now);

@@ -33,7 +33,7 @@ async fn an_acquire_loop_lets_other_tasks_on_its_thread_run() {
     let ran = Arc::new(AtomicBool::new(false));
     let flag = ran.clone();
     tokio::spawn(async move { flag.store(true, Relaxed) });
-    for _ in 0..1000 {
+    for _ in 0..5000 {
         drop(pool.acquire().await.unwrap());
     }
     assert!(ran.load(Relaxed));
