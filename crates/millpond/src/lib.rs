@@ -29,3 +29,8 @@ pub use millpond_derive::FromRow;
 pub use value::Json;
 pub use value::{Cell, Column, ColumnIndex, Field, FromRow, Row};
 pub use value::{Date, FromValue, Params, Time, Timestamp, ToValue, Value};
+
+#[cfg(feature = "postgres")]
+pub use drivers::postgres::native::{PgConn, PgExecutor, PgPool, PgTx, Postgres};
+#[cfg(feature = "postgres")]
+pub use tokio_postgres;

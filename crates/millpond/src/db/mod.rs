@@ -29,6 +29,20 @@ impl Db {
     }
 }
 
+/// The same pool, queue and stats as a native one.
+macro_rules! portable_view {
+    ($feature:literal, $native:ty) => {
+        #[cfg(feature = $feature)]
+        impl From<$native> for Db {
+            fn from(native: $native) -> Self {
+                Self::new(native.source)
+            }
+        }
+    };
+}
+
+portable_view!("postgres", crate::drivers::postgres::native::PgPool);
+
 impl Api for Portable {
     type Row = Row;
 

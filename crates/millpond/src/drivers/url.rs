@@ -38,6 +38,17 @@ pub(crate) fn dialect_of(url: &str) -> Result<Dialect> {
     }
 }
 
+/// Fails unless `url` is for the database that a native pool speaks to.
+#[cfg(feature = "postgres")]
+pub(crate) fn expect_dialect(url: &str, wanted: Dialect) -> Result<()> {
+    match dialect_of(url)? {
+        found if found == wanted => Ok(()),
+        found => Err(Error::config(format!(
+            "this pool is for {wanted:?} and the URL is for {found:?}; Db takes either"
+        ))),
+    }
+}
+
 /// `url` without surrounding whitespace or a `jdbc:` prefix.
 pub(crate) fn tidy(url: &str) -> Result<&str> {
     let url = url.trim_start_matches('\u{feff}').trim();

@@ -10,6 +10,7 @@ mod dial;
 mod encode;
 mod error;
 mod link;
+pub(crate) mod native;
 mod protocol;
 mod pump;
 mod statement;
