@@ -48,9 +48,11 @@ pub(crate) struct Summary {
     pub wait_nanos_at_cap: u128,
 }
 
+/// In this order, so that a wait at the cap writes to only two cache lines.
+#[repr(C)]
 pub(super) struct Queue<T, W> {
     line: Line<Waiter<T, W>>,
-    /// Of waits below the cap, and of those at it.
+    /// Of waits at the cap, and of those below it.
     tallies: [Tally; 2],
     order: Order,
     max_waiters: usize,
@@ -115,7 +117,7 @@ impl<T, W: Copy> Queue<T, W> {
             return Joined::Refused(Refusal::Overloaded);
         }
         let at_cap = arrival.counted.unwrap_or(reaches_cap);
-        let tally = &mut self.tallies[usize::from(at_cap)];
+        let tally = &mut self.tallies[usize::from(!at_cap)];
         tally.count += u64::from(arrival.counted.is_none());
         tally.in_progress += 1;
         tally.ends_less_starts -= i128::from(now);
@@ -178,7 +180,7 @@ impl<T, W: Copy> Queue<T, W> {
 
     fn step_out(&mut self, place: usize, now: u64) -> Waiter<T, W> {
         let waiter = self.line.remove(place);
-        let tally = &mut self.tallies[usize::from(waiter.at_cap)];
+        let tally = &mut self.tallies[usize::from(!waiter.at_cap)];
         tally.in_progress -= 1;
         tally.ends_less_starts += i128::from(now.max(waiter.joined));
         if self.is_empty() {
@@ -196,7 +198,7 @@ impl<T, W: Copy> Queue<T, W> {
     }
 
     pub fn summary(&self, now: u64) -> Summary {
-        let [below_cap, at_cap] = self.tallies;
+        let [at_cap, below_cap] = self.tallies;
         Summary {
             waiting: self.line.len(),
             oldest_since: self.line.first().map(|place| self.line.get(place).since),

@@ -15,7 +15,7 @@ use super::entry::Entry;
 use super::hooks::{Hook, accepts};
 use super::shared::{Caller, Shared};
 use super::{Lease, Manager, Site, budget};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::exchange::{Arrival, Joined, Refusal, Ticket};
 use crate::observe::CloseReason;
 
@@ -26,61 +26,39 @@ enum Fitness {
 }
 
 impl<M: Manager> Shared<M> {
+    /// Not an `async fn`, which would store its arguments twice and make each waiter larger.
     #[inline]
-    pub async fn acquire(self: &Arc<Self>, site: Site) -> Result<Lease<M>> {
-        let mut since = self.clock.now();
-        if budget::is_due(since) && budget::charge().await {
-            since = self.clock.now();
-        }
-        match self.lease_at_once(site, since) {
-            Ok(lease) => Ok(lease),
-            Err(taken) => self.lease_in_time(taken, site, since).await,
-        }
-    }
-
-    /// The fast path. On failure it gives the connection that it took, if any.
-    #[inline]
-    fn lease_at_once(&self, site: Site, now: u64) -> Result<Lease<M>, Option<Box<Entry<M>>>> {
-        let mut entry = self.take_idle().ok_or(None)?;
-        if self.is_ready(&mut entry, now, now) {
-            Ok(Lease::new(entry, site, now, now))
-        } else {
-            Err(Some(entry))
-        }
-    }
-
-    async fn lease_in_time(
-        self: &Arc<Self>,
-        mut taken: Option<Box<Entry<M>>>,
-        site: Site,
-        since: u64,
-    ) -> Result<Lease<M>> {
+    pub fn acquire(self: &Arc<Self>, site: Site) -> impl Future<Output = Result<Lease<M>>> + Send {
         let mut wait =
-            Wait { shared: self, site, since, returning: false, counted: None, ticket: None };
-        loop {
-            let entry = match taken {
-                Some(entry) => entry,
-                None => {
-                    let granted = (&mut wait).await;
-                    let now = self.clock.now();
-                    let mut entry = granted
-                        .map_err(|why| self.refusal(why, now.saturating_sub(since), site))?;
-                    if self.is_ready(&mut entry, since, now) {
-                        return Ok(Lease::new(entry, site, since, now));
+            Wait { shared: self, site, since: 0, returning: false, counted: None, ticket: None };
+        async move {
+            wait.since = wait.shared.clock.now();
+            if budget::is_due(wait.since) && budget::charge().await {
+                wait.since = wait.shared.clock.now();
+            }
+            let mut now = wait.since;
+            loop {
+                let mut entry = match wait.shared.take_idle() {
+                    Some(entry) => entry,
+                    None => {
+                        let granted = (&mut wait).await;
+                        now = wait.shared.clock.now();
+                        granted.map_err(|why| wait.refusal(why, now))?
                     }
-                    entry
+                };
+                if wait.shared.is_ready(&mut entry, wait.since, now) {
+                    return Ok(Lease::new(entry, wait.site, wait.since, now));
                 }
-            };
-            // Boxed to keep each waiter small.
-            if let Some(lease) = Box::pin(self.vet(entry, site, since)).await {
-                return Ok(lease);
+                // Boxed to keep each waiter small.
+                if let Some(lease) = Box::pin(wait.shared.vet(entry, wait.site, wait.since)).await {
+                    return Ok(lease);
+                }
+                wait.returning = true;
+                now = wait.shared.clock.now();
+                if wait.shared.time_left(wait.since, now).is_zero() {
+                    return Err(wait.refusal(Refusal::TimedOut, now));
+                }
             }
-            wait.returning = true;
-            let now = self.clock.now();
-            if self.time_left(since, now).is_zero() {
-                return Err(self.refusal(Refusal::TimedOut, now.saturating_sub(since), site));
-            }
-            taken = self.take_idle();
         }
     }
 
@@ -102,13 +80,13 @@ impl<M: Manager> Shared<M> {
         self.state().settings.acquire_timeout.saturating_sub(waited)
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_ready(&self, entry: &mut Entry<M>, since: u64, now: u64) -> bool {
         self.hooks.before_acquire.is_none()
             && matches!(self.fitness(entry, since, now), Fitness::Fit)
     }
 
-    #[inline]
+    #[inline(always)]
     fn fitness(&self, entry: &mut Entry<M>, since: u64, now: u64) -> Fitness {
         let meter = &*entry.claim.home.meter;
         if let Some(reason) = self.outlived(meter, now) {
@@ -197,6 +175,19 @@ struct Wait<'a, M: Manager> {
 }
 
 impl<M: Manager> Wait<'_, M> {
+    fn refusal(&self, why: Refusal, now: u64) -> Error {
+        self.shared.refusal(why, now.saturating_sub(self.since), self.site)
+    }
+
+    #[cold]
+    fn leave(&self, ticket: Ticket<Entry<M>>) {
+        let now = self.shared.clock.now();
+        self.shared.reports.cancelled.fetch_add(1, Relaxed);
+        if let Some(granted) = self.shared.exchange.leave(ticket, now) {
+            self.shared.shelve(granted, now);
+        }
+    }
+
     /// Checked on every poll, since the runtime that ran the keeper may have ended.
     fn keep_waiting<T>(&self) -> Poll<Result<T, Refusal>> {
         if self.shared.start_keeper() {
@@ -247,11 +238,7 @@ impl<M: Manager> Drop for Wait<'_, M> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket.take() {
-            let now = self.shared.clock.now();
-            self.shared.reports.cancelled.fetch_add(1, Relaxed);
-            if let Some(granted) = self.shared.exchange.leave(ticket, now) {
-                self.shared.shelve(granted, now);
-            }
+            self.leave(ticket);
         }
     }
 }
