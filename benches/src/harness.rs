@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 
+use crate::job::Job;
+
 pub type Result<T = ()> = std::result::Result<T, millpond::BoxError>;
 
 const WORKERS: usize = 2;
@@ -18,7 +20,7 @@ const COUNTED_OPERATIONS: u32 = 1000;
 #[derive(Clone, Copy, clap::Args)]
 pub struct Effort {
     /// How many times each contender runs at each shape
-    #[arg(long, default_value = "15")]
+    #[arg(long, default_value = "9")]
     rounds: NonZeroUsize,
     /// How long each run lasts
     #[arg(long, default_value = "100ms", value_parser = humantime::parse_duration)]
@@ -30,10 +32,15 @@ pub struct Effort {
 pub struct Shape {
     pub tasks: usize,
     pub size: usize,
+    /// What the tasks do, in a workload that has a database.
+    pub job: Option<&'static Job>,
 }
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(job) = self.job {
+            return write!(f, "{} {}:{}", job.name, self.tasks, self.size);
+        }
         match self.tasks {
             1 => f.write_str("1 task"),
             tasks => write!(f, "{tasks}:{}", self.size),
@@ -61,7 +68,8 @@ pub struct Contender {
     pub name: &'static str,
     pub role: Role,
     rate: fn(Shape, Duration) -> Result<f64>,
-    allocations: fn() -> Result<f64>,
+    /// Counts those of one operation by a lone task, on its own thread.
+    pub allocations: fn() -> Result<f64>,
 }
 
 impl Contender {
@@ -74,8 +82,6 @@ pub struct Score<'a> {
     pub contender: &'a Contender,
     /// Operations a second, by shape and then by round.
     pub rates: Vec<Vec<f64>>,
-    /// For each operation of a lone task, on its own thread.
-    pub allocations: f64,
 }
 
 pub fn compare<'a>(
@@ -83,11 +89,8 @@ pub fn compare<'a>(
     shapes: &[Shape],
     effort: Effort,
 ) -> Result<Vec<Score<'a>>> {
-    let mut scores = Vec::new();
-    for contender in contenders {
-        let allocations = (contender.allocations)()?;
-        scores.push(Score { contender, rates: Vec::new(), allocations });
-    }
+    let mut scores: Vec<_> =
+        contenders.iter().map(|contender| Score { contender, rates: Vec::new() }).collect();
     for &shape in shapes {
         eprintln!("measuring {shape}");
         let mut samples = vec![Vec::new(); contenders.len()];
@@ -151,7 +154,7 @@ fn drive<S: Subject>(
 }
 
 fn allocations<S: Subject>() -> Result<f64> {
-    let shape = Shape { tasks: 1, size: 1 };
+    let shape = Shape { tasks: 1, size: 1, job: None };
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let _context = runtime.enter();
     let subject = runtime.block_on(S::open(shape))?;

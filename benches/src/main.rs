@@ -1,6 +1,8 @@
 //! Compares millpond with other pools, and prints the results as Markdown.
 
+mod clients;
 mod harness;
+mod job;
 mod table;
 mod workloads;
 

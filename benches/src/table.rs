@@ -2,41 +2,48 @@
 
 use crate::harness::{Role, Score, Shape, median};
 
-pub fn print(shapes: &[Shape], scores: &[Score<'_>]) {
-    print_row("", shapes.iter().map(Shape::to_string), "allocations");
-    print_row("---", shapes.iter().map(|_| "---:".to_owned()), "---:");
-    for Score { contender, rates, allocations } in scores {
-        let cells =
-            shapes.iter().zip(rates).map(|(&shape, rates)| figure(shape, median(rates.clone())));
-        print_row(contender.name, cells, &format!("{allocations:.2}"));
+/// A row for each shape, with a column for each contender and for each pair in `ratios`. A pair
+/// names one of ours and a peer, or has `None` for whichever peer is fastest.
+pub fn print(shapes: &[Shape], scores: &[Score<'_>], ratios: &[(&str, Option<&str>)]) {
+    let names = scores.iter().map(|score| score.contender.name.to_owned());
+    let pairs = ratios.iter().map(|(ours, peer)| format!("{ours} ÷ {}", peer.unwrap_or("best peer")));
+    print_row("", names.chain(pairs));
+    print_row("---", (0..scores.len() + ratios.len()).map(|_| "---:".to_owned()));
+    for (row, &shape) in shapes.iter().enumerate() {
+        let figures = scores.iter().map(|score| figure(shape, median(score.rates[row].clone())));
+        let leads = ratios.iter().map(|&pair| format!("**{:.2}×**", lead(scores, row, pair)));
+        print_row(&shape.to_string(), figures.chain(leads));
     }
-    let ratio = |column| format!("**{:.2}×**", lead(scores, column));
-    print_row("millpond over the fastest peer", (0..shapes.len()).map(ratio), "");
     println!();
 }
 
-/// Our smallest lead over a peer. Each lead is the median of the ratios within one round, since
-/// the machine's speed can change between rounds.
-fn lead(scores: &[Score<'_>], column: usize) -> f64 {
-    let rates =
-        |role| scores.iter().filter(move |s| s.contender.role == role).map(|s| &s.rates[column]);
-    let over =
-        |ours: &[f64], peer: &[f64]| median(ours.iter().zip(peer).map(|(a, b)| a / b).collect());
-    let leads =
-        rates(Role::Ours).flat_map(|ours| rates(Role::Peer).map(move |peer| over(ours, peer)));
+/// The smallest lead over the peers meant. Each lead is the median of the ratios within one round,
+/// since the machine's speed can change between rounds.
+fn lead(scores: &[Score<'_>], row: usize, (ours, peer): (&str, Option<&str>)) -> f64 {
+    let ours = scores.iter().filter(|score| score.contender.name == ours);
+    let peers = scores.iter().filter(|Score { contender, .. }| match peer {
+        Some(name) => contender.name == name,
+        None => contender.role == Role::Peer,
+    });
+    let over = |ours: &Score<'_>, peer: &Score<'_>| {
+        median(ours.rates[row].iter().zip(&peer.rates[row]).map(|(a, b)| a / b).collect())
+    };
+    let leads = ours.flat_map(|ours| peers.clone().map(move |peer| over(ours, peer)));
     leads.fold(f64::NAN, f64::min)
 }
 
-fn print_row(first: &str, cells: impl Iterator<Item = String>, last: &str) {
-    println!("| {first} | {} | {last} |", cells.collect::<Vec<_>>().join(" | "));
+fn print_row(first: &str, cells: impl Iterator<Item = String>) {
+    println!("| {first} | {} |", cells.collect::<Vec<_>>().join(" | "));
 }
 
 /// A time for one task, and a rate for several.
 fn figure(shape: Shape, rate: f64) -> String {
     match (shape.tasks, rate) {
         (1, 1e6..) => format!("{:.0} ns", 1e9 / rate),
-        (1, _) => format!("{:.1} µs", 1e6 / rate),
-        (_, 1e5..) => format!("{:.2} M/s", rate / 1e6),
+        (1, 1e3..) => format!("{:.1} µs", 1e6 / rate),
+        (1, _) => format!("{:.1} ms", 1e3 / rate),
+        (_, 1e6..) => format!("{:.2} M/s", rate / 1e6),
+        (_, ..1e3) => format!("{rate:.0} /s"),
         _ => format!("{:.1} k/s", rate / 1e3),
     }
 }

@@ -17,7 +17,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn run(effort: Effort) -> Result {
     let shapes = [(1, 8), (8, 32), (64, 8), (1024, 8), (10_000, 16)]
-        .map(|(tasks, size)| Shape { tasks, size });
+        .map(|(tasks, size)| Shape { tasks, size, job: None });
     let contenders = [
         Contender::new::<millpond::Pool<Nothing>>("millpond", Role::Ours),
         Contender::new::<Arc<band::bounded::Pool<Nothing>>>("asyncband 0.9", Role::Peer),
@@ -30,7 +30,11 @@ pub fn run(effort: Effort) -> Result {
         "Acquire and release of a connection that does nothing, with a 30 s timeout. A shape is \
          tasks:pool size. With several tasks, a lease is held across one `yield_now`.\n"
     );
-    table::print(&shapes, &compare(&contenders, &shapes, effort)?);
+    table::print(&shapes, &compare(&contenders, &shapes, effort)?, &[("millpond", None)]);
+    for contender in contenders.iter().filter(|contender| contender.role != Role::Reference) {
+        println!("- {}: {:.2} allocations each time", contender.name, (contender.allocations)()?);
+    }
+    println!();
     Ok(())
 }
 

@@ -1,9 +1,16 @@
 //! A workload is a module with a `Subject` for each contender, and a line in [`ALL`].
 
 mod acquire;
+mod postgres;
+mod stream;
 
 use crate::harness::{Effort, Result};
 
 type Run = fn(Effort) -> Result;
 
-pub const ALL: &[(&str, Run)] = &[("acquire", acquire::run)];
+pub const ALL: &[(&str, Run)] = &[
+    // First, while the process is small.
+    ("stream", stream::run),
+    ("acquire", acquire::run),
+    ("postgres", postgres::run),
+];

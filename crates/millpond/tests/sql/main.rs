@@ -1,4 +1,5 @@
 //! The SQL layer and its drivers, against real databases.
 
 mod conformance;
+mod connecting;
 mod support;

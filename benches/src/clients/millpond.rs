@@ -1,0 +1,67 @@
+//! millpond, at its default settings.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use millpond::{Api, Db, PgPool, SqlPool, Value};
+use tokio_postgres::types::ToSql;
+
+use super::Client;
+use crate::harness::Result;
+
+pub async fn filled<A: Api>(url: &str, size: usize) -> Result<SqlPool<A>> {
+    let pool = SqlPool::<A>::builder(url).max_size(size).min_size(size).connect().await?;
+    while pool.stats().open < size {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    Ok(pool)
+}
+
+impl Client for Db {
+    async fn open(url: &str, size: usize) -> Result<Self> {
+        filled(url, size).await
+    }
+
+    async fn fetch(&self, sql: &'static str, ids: &[i64]) -> Result<usize> {
+        let rows = self.query(sql, ids.iter().copied().map(Value::from).collect::<Vec<_>>()).await?;
+        for row in &rows {
+            black_box((row.get::<i64>(0)?, row.get::<String>(1)?));
+        }
+        Ok(rows.len())
+    }
+
+    async fn transact(&self, read: &'static str, write: &'static str, id: i64) -> Result {
+        let mut tx = self.begin().await?;
+        tx.query_one(read, (id,)).await?;
+        tx.execute(write, (id,)).await?;
+        Ok(tx.commit().await?)
+    }
+}
+
+pub fn pg_params(ids: &[i64]) -> Vec<&(dyn ToSql + Sync)> {
+    ids.iter().map(|id| id as _).collect()
+}
+
+pub fn read_pg_rows(rows: &[tokio_postgres::Row]) -> Result<usize> {
+    for row in rows {
+        black_box((row.try_get::<_, i64>(0)?, row.try_get::<_, String>(1)?));
+    }
+    Ok(rows.len())
+}
+
+impl Client for PgPool {
+    async fn open(url: &str, size: usize) -> Result<Self> {
+        filled(url, size).await
+    }
+
+    async fn fetch(&self, sql: &'static str, ids: &[i64]) -> Result<usize> {
+        read_pg_rows(&self.query(sql, &pg_params(ids)).await?)
+    }
+
+    async fn transact(&self, read: &'static str, write: &'static str, id: i64) -> Result {
+        let mut tx = self.begin().await?;
+        tx.query_one(read, &[&id]).await?;
+        tx.execute(write, &[&id]).await?;
+        Ok(tx.commit().await?)
+    }
+}
