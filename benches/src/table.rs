@@ -6,7 +6,8 @@ use crate::harness::{Role, Score, Shape, median};
 /// names one of ours and a peer, or has `None` for whichever peer is fastest.
 pub fn print(shapes: &[Shape], scores: &[Score<'_>], ratios: &[(&str, Option<&str>)]) {
     let names = scores.iter().map(|score| score.contender.name.to_owned());
-    let pairs = ratios.iter().map(|(ours, peer)| format!("{ours} ÷ {}", peer.unwrap_or("best peer")));
+    let pairs =
+        ratios.iter().map(|(ours, peer)| format!("{ours} ÷ {}", peer.unwrap_or("best peer")));
     print_row("", names.chain(pairs));
     print_row("---", (0..scores.len() + ratios.len()).map(|_| "---:".to_owned()));
     for (row, &shape) in shapes.iter().enumerate() {

@@ -23,7 +23,8 @@ impl Client for Db {
     }
 
     async fn fetch(&self, sql: &'static str, ids: &[i64]) -> Result<usize> {
-        let rows = self.query(sql, ids.iter().copied().map(Value::from).collect::<Vec<_>>()).await?;
+        let rows =
+            self.query(sql, ids.iter().copied().map(Value::from).collect::<Vec<_>>()).await?;
         for row in &rows {
             black_box((row.get::<i64>(0)?, row.get::<String>(1)?));
         }

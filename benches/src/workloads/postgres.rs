@@ -25,7 +25,8 @@ pub fn users() -> Database {
 pub fn run(effort: Effort) -> Result {
     let url = users().url();
     let lookup = Job::query("lookup", &url, LOOKUP, 1);
-    let transaction = Job::new("transaction", &url, Work::Transaction { read: LOOKUP, write: UPDATE });
+    let transaction =
+        Job::new("transaction", &url, Work::Transaction { read: LOOKUP, write: UPDATE });
     let shapes = [lookup.at(1, 1), lookup.at(64, 8), transaction.at(1, 1), transaction.at(64, 8)];
     let contenders = [
         Contender::new::<Driven<PgPool>>("PgPool", Role::Ours),

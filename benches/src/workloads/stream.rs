@@ -31,6 +31,8 @@ async fn measure(name: &str, url: &str, sql: &str) -> Result {
         }
     }
     let took = start.elapsed();
-    println!("- {name}: {count} rows in {took:.1?}; resident {before:.1} MB before, {peak:.1} MB at most");
+    println!(
+        "- {name}: {count} rows in {took:.1?}; resident {before:.1} MB before, {peak:.1} MB at most"
+    );
     Ok(())
 }
