@@ -31,6 +31,8 @@ pub use value::{Cell, Column, ColumnIndex, Field, FromRow, Row};
 pub use value::{Date, FromValue, Params, Time, Timestamp, ToValue, Value};
 
 #[cfg(feature = "postgres")]
-pub use drivers::postgres::native::{PgConn, PgExecutor, PgPool, PgTx, Postgres};
+pub use drivers::postgres::native::{
+    CopyRow, PgConn, PgExecutor, PgPool, PgTx, Postgres, RowWriter, ToCopyRow,
+};
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;

@@ -216,6 +216,7 @@ impl Held {
         let stakes = Stakes::of(class, in_transaction);
         stopper.committing = class.control == Control::Commit && class.atomic;
         wire.preparing = false;
+        wire.revocable = false;
         tx.around_last_call = in_transaction;
 
         let answer = {
@@ -240,6 +241,7 @@ impl Held {
                 },
             }
         };
+        let stakes = if wire.revocable { Stakes::None } else { stakes };
         let Some(result) = answer else {
             return Err(if wire.preparing { deadline_passed() } else { stakes.unanswered() });
         };

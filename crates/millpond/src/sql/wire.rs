@@ -30,6 +30,8 @@ pub(crate) struct Wire {
     uncached: Option<Prepared>,
     /// Nothing of the present call has been sent except its prepare.
     pub(super) preparing: bool,
+    /// The present call has yet to send what would commit it, so giving it up undoes it.
+    pub revocable: bool,
 }
 
 impl Wire {
@@ -42,6 +44,7 @@ impl Wire {
             cache: LruCache::new_unbounded(),
             uncached: None,
             preparing: false,
+            revocable: false,
         }
     }
 

@@ -133,6 +133,16 @@ impl Pump {
         Poll::Pending
     }
 
+    /// Ready when the server takes no more of a `COPY FROM STDIN`.
+    pub(super) fn poll_copy_refused(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut shared = lock(&self.shared);
+        if shared.connection.is_none() || !self.seen.protocol().copying() {
+            return Poll::Ready(());
+        }
+        shared.watcher = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
     pub(super) fn poll_ended(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut shared = lock(&self.shared);
         if shared.connection.is_none() {

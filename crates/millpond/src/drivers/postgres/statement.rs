@@ -12,6 +12,7 @@ use tokio_postgres::{RowStream, Statement};
 use super::decode::Layout;
 use super::error::Work;
 use super::link::{Attempt, PgLink};
+use super::native::CopyCursor;
 use super::protocol::Pooler;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sql::driver::Call;
@@ -50,7 +51,7 @@ impl PgStatement {
     }
 
     /// The statement of a call that has `given` parameters.
-    fn of(call: Call<'_>, given: usize) -> Result<&Self> {
+    pub(super) fn of(call: Call<'_>, given: usize) -> Result<&Self> {
         let this: &Self = (call.prepared.downcast_ref())
             .ok_or_else(|| Error::misuse("the statement was prepared by another driver"))?;
         match this.statement.params().len() {
@@ -84,8 +85,13 @@ impl Decoding {
     }
 }
 
-/// Rows that are being read one by one.
-pub(super) struct Cursor {
+/// A result that is being read piece by piece.
+pub(super) enum Cursor {
+    Rows(RowCursor),
+    Copy(CopyCursor),
+}
+
+pub(super) struct RowCursor {
     rows: Pin<Box<RowStream>>,
     attempt: Attempt,
     decoding: Decoding,
@@ -132,7 +138,7 @@ impl PgLink {
         params: &[P],
     ) -> Result<()> {
         let (rows, attempt, decoding) = self.start(call, params).await?;
-        self.cursor = Some(Cursor { rows: Box::pin(rows), attempt, decoding });
+        self.cursor = Some(Cursor::Rows(RowCursor { rows: Box::pin(rows), attempt, decoding }));
         Ok(())
     }
 
@@ -153,7 +159,7 @@ impl PgLink {
         cx: &mut Context<'_>,
         convert: impl FnOnce(&mut Decoding, tokio_postgres::Row) -> T,
     ) -> Poll<Option<Result<T>>> {
-        let Some(cursor) = &mut self.cursor else { return Poll::Ready(None) };
+        let Some(Cursor::Rows(cursor)) = &mut self.cursor else { return Poll::Ready(None) };
         let end = match ready!(cursor.rows.poll_next_unpin(cx)) {
             Some(Ok(row)) => return Poll::Ready(Some(Ok(convert(&mut cursor.decoding, row)))),
             Some(Err(error)) => Err(error),

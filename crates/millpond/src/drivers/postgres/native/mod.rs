@@ -1,11 +1,20 @@
 //! [`PgPool`]: the pool with tokio-postgres's own parameters and rows.
 
+mod binary;
+mod copy_in;
+mod copy_out;
+mod copy_sql;
+mod methods;
+
 use std::task::{Context, Poll};
 
 use futures_util::{FutureExt, TryFutureExt};
 use tokio_postgres::types::{FromSqlOwned, ToSql};
 use tokio_postgres::{Client, Row};
 
+pub use self::binary::{CopyRow, RowWriter, ToCopyRow};
+pub(super) use self::copy_out::CopyCursor;
+use self::methods::postgres_methods;
 use super::PgLink;
 use crate::drivers::url::expect_dialect;
 use crate::error::{Error, Result};
@@ -26,7 +35,7 @@ pub type PgConn = SqlConn<Postgres>;
 /// A transaction on a [`PgPool`].
 pub type PgTx = SqlTx<Postgres>;
 
-define_api!(Postgres, PgExecutor, &[&(dyn ToSql + Sync)], Ok, Row);
+define_api!(Postgres, PgExecutor, &[&(dyn ToSql + Sync)], Ok, Row, postgres_methods);
 
 impl PgConn {
     /// The driver's own client, for code and libraries written against it. The pool watches what

@@ -144,6 +144,11 @@ impl Protocol {
         self.running().is_some_and(|request| !request.commits)
     }
 
+    /// Whether the server is taking the data of a `COPY FROM STDIN`.
+    pub(super) fn copying(&self) -> bool {
+        self.in_flight.iter().any(|request| request.copying && !request.failed)
+    }
+
     pub(super) fn progress(&self) -> Progress {
         self.progress
     }
