@@ -140,6 +140,16 @@ pub trait Link: Any + Send {
         false
     }
 
+    /// Called as the raw connection is lent. Returns whether cancels will spare what is sent from
+    /// now until [`Link::finish`], so that what was abandoned before can still be stopped.
+    fn spare_later_work(&mut self) -> bool {
+        false
+    }
+
+    /// Called once the borrower has left. [`Link::finish`] then breaks the link rather than wait
+    /// for a raw stream that was kept and is not being read.
+    fn disown_work(&mut self) {}
+
     /// The handle that stops this link's statements.
     fn canceller(&self) -> Arc<dyn Canceller>;
 

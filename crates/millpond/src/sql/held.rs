@@ -106,8 +106,13 @@ impl Held {
     pub(crate) fn raw(&mut self) -> &mut dyn Link {
         self.report(Activity::Held);
         let session = self.session();
-        session.stopper.call_off();
-        session.used = true;
+        if session.wire.link.spare_later_work() {
+            // Such a link also knows a commit when it sees one.
+            session.stopper.committing = false;
+        } else {
+            session.stopper.call_off();
+        }
+        (session.used, session.tx.lent, session.stopper.outdated) = (true, true, true);
         &mut *session.wire.link
     }
 
@@ -246,6 +251,7 @@ impl Held {
             return Err(if wire.preparing { deadline_passed() } else { stakes.unanswered() });
         };
         stopper.call_off();
+        stopper.committing = false;
         wire.release_uncached();
         if result.is_ok() {
             tx.succeeded();

@@ -45,6 +45,8 @@ pub(super) struct Stopper {
     interrupt: Option<Interrupt>,
     /// What is in flight is a commit, which is never cancelled.
     pub committing: bool,
+    /// The raw connection was lent after the interrupt began, so there may be more to stop.
+    pub outdated: bool,
     /// A cancel failed, and might still hit a later statement.
     failed: bool,
 }
@@ -52,6 +54,7 @@ pub(super) struct Stopper {
 impl Stopper {
     pub fn stop_after(&mut self, pause: Duration) {
         if self.interrupt.is_none() && !self.committing && !self.failed {
+            self.outdated = false;
             self.interrupt = Some(Interrupt::start(&self.runtime, self.canceller.clone(), pause));
         }
     }
@@ -77,6 +80,7 @@ impl Session {
             runtime: Handle::current(),
             interrupt: None,
             committing: false,
+            outdated: false,
             failed: false,
         };
         Self {
@@ -125,7 +129,9 @@ impl Session {
 
     /// Stops whatever is in flight, and waits for it.
     async fn stop(&mut self) -> Status {
-        if self.stopper.interrupt.as_ref().is_some_and(Interrupt::is_spent) {
+        self.wire.link.disown_work();
+        if self.stopper.outdated || self.stopper.interrupt.as_ref().is_some_and(Interrupt::is_spent)
+        {
             self.stopper.stand_down().await;
         }
         if self.wire.link.status() == Status::Busy {
@@ -155,6 +161,7 @@ impl Session {
     fn end_lease(&mut self) {
         self.tx = TxState::default();
         self.stopper.committing = false;
+        self.dirty = false;
         self.turn = None;
     }
 

@@ -24,6 +24,8 @@ pub(super) struct TxState {
     cause: Option<Error>,
     /// That error calls for running the whole transaction again.
     conflicted: bool,
+    /// The borrower has had the raw connection since the last statement that succeeded.
+    pub lent: bool,
     /// A rollback of the whole transaction is in flight.
     pub rollback_posted: bool,
     /// The last call was made inside a transaction, whoever opened it.
@@ -55,7 +57,7 @@ impl TxState {
             return Err(Error::new(ErrorKind::TransactionAborted, message));
         }
         if self.is_open() && !self.beginning && status == Status::Idle {
-            return Err(self.aborted().unwrap_or_else(|| {
+            return Err(self.aborted().filter(|_| !self.lent).unwrap_or_else(|| {
                 let message = "the outcome is unknown: a procedure or the raw connection committed or rolled back the transaction";
                 Error::new(ErrorKind::OutcomeUnknown, message)
             }));
@@ -70,6 +72,7 @@ impl TxState {
 
     pub fn succeeded(&mut self) {
         (self.cause, self.conflicted, self.beginning) = (None, false, false);
+        self.lent = false;
     }
 
     pub fn failed(&mut self, error: &Error) {
@@ -83,6 +86,9 @@ impl TxState {
     pub fn abandoned(&mut self) {
         if self.is_open() {
             self.abandoned_at.get_or_insert(self.level);
+            // Stopping it may end more than its own savepoint, as it does on SQLite.
+            let message = "one of its statements was dropped or timed out";
+            self.cause = Some(Error::new(ErrorKind::Cancelled, message));
         }
     }
 }

@@ -18,26 +18,27 @@ pub(super) struct PgCanceller {
     pub(super) seen: Arc<Seen>,
 }
 
-/// Breaks the link if dropped while a request may still be on its way to a later statement.
-struct Unconfirmed<'a>(Option<&'a Seen>);
+/// A request on its way, which breaks the link if it is dropped unconfirmed.
+struct Delivery<'a> {
+    seen: &'a Seen,
+    confirmed: bool,
+}
 
-impl Drop for Unconfirmed<'_> {
+impl Drop for Delivery<'_> {
     fn drop(&mut self) {
-        if let Some(seen) = self.0 {
-            seen.protocol().broken = true;
-        }
+        self.seen.cancel_ended(self.confirmed);
     }
 }
 
 impl PgCanceller {
     /// The packet to send, if there is anything to stop.
     fn request(&self) -> Option<Vec<u8>> {
-        let protocol = self.seen.protocol();
+        let mut protocol = self.seen.protocol();
         let key = protocol.cancel_key();
         let length = u32::try_from(key.len() + 8).ok()?;
-        protocol
-            .cancellable()
-            .then(|| [&length.to_be_bytes(), &CANCEL_REQUEST.to_be_bytes(), key].concat())
+        let request = [&length.to_be_bytes(), &CANCEL_REQUEST.to_be_bytes(), key].concat();
+        protocol.cancelling = protocol.cancellable();
+        protocol.cancelling.then_some(request)
     }
 }
 
@@ -58,12 +59,12 @@ impl Canceller for PgCanceller {
             let mut socket = self.endpoint.open().await?;
             // The statement may have ended, and a COMMIT begun, during the connect.
             let Some(request) = self.request() else { return Ok(()) };
-            let mut unconfirmed = Unconfirmed(Some(&self.seen));
+            let mut delivery = Delivery { seen: &self.seen, confirmed: false };
             deliver(&mut socket, &request).await.map_err(|error| {
                 let message = format!("could not cancel a statement on {}: {error}", self.endpoint);
                 Error::new(ErrorKind::Connect, message).with_source(error)
             })?;
-            unconfirmed.0 = None;
+            delivery.confirmed = true;
             Ok(())
         })
     }

@@ -1,10 +1,12 @@
 //! One open connection.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
+use futures_util::future::select;
 use tokio_postgres::{Client, SimpleQueryMessage, Statement};
 
 use super::cancel::PgCanceller;
@@ -53,6 +55,8 @@ pub(crate) struct PgLink {
     writable_at_login: bool,
     /// A borrower has had the client since our last call.
     raw: bool,
+    /// The borrower has left, so a stream that it kept has no claim on the connection.
+    disowned: bool,
     /// A request may be queued where the tap has yet to see it.
     unsure: bool,
 }
@@ -104,6 +108,7 @@ impl PgLink {
             direct,
             writable_at_login: !role.read_only,
             raw: false,
+            disowned: false,
             unsure: false,
         };
         Ok((link, role))
@@ -135,7 +140,9 @@ impl PgLink {
     pub(super) fn attempt(&mut self, work: Work) -> Attempt {
         self.set_raw(false);
         self.unsure = true;
-        Attempt { work, before: self.seen.protocol().progress() }
+        let mut protocol = self.seen.protocol();
+        protocol.spare_nothing();
+        Attempt { work, before: protocol.progress() }
     }
 
     /// Ends a call that was not dropped.
@@ -250,6 +257,17 @@ impl Link for PgLink {
         self.writable_at_login || endpoint.has_alternatives()
     }
 
+    fn spare_later_work(&mut self) -> bool {
+        self.set_raw(true);
+        self.disowned = false;
+        self.seen.protocol().spare_later_work();
+        true
+    }
+
+    fn disown_work(&mut self) {
+        self.disowned = true;
+    }
+
     fn canceller(&self) -> Arc<dyn Canceller> {
         self.canceller.clone()
     }
@@ -335,6 +353,7 @@ impl Link for PgLink {
     fn finish(&mut self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             self.cursor = None;
+            self.seen.protocol().spare_nothing();
             if let Some(preparing) = &mut self.preparing {
                 drop(preparing.await);
                 self.preparing = None;
@@ -343,11 +362,15 @@ impl Link for PgLink {
                 let _ = self.client.check_connection().await;
             }
             let pump = &self.pump;
-            poll_fn(|cx| match pump.exact_status(Some(cx.waker())) {
+            let answered = poll_fn(|cx| match pump.exact_status(Some(cx.waker())) {
                 Status::Busy => Poll::Pending,
                 _ => Poll::Ready(()),
-            })
-            .await;
+            });
+            if self.raw && self.disowned {
+                select(answered, pin!(pump.cut_when_clogged())).await;
+            } else {
+                answered.await;
+            }
             self.unsure = false;
         })
     }

@@ -3,12 +3,17 @@
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use tokio::task::AbortHandle;
+use tokio::time::sleep;
 use tokio_postgres::{AsyncMessage, Connection, Notification};
 
 use super::tap::{Seen, Tap};
 use crate::sql::driver::Status;
+
+/// Rows that stay untaken for this long are behind a stream that nobody reads.
+const CLOGGED_AFTER: Duration = Duration::from_millis(200);
 
 /// Takes a connection's notifications. It runs on the connection's task and must not block.
 pub(crate) type NotificationSink = Box<dyn FnMut(Notification) + Send>;
@@ -141,6 +146,22 @@ impl Pump {
         }
         shared.watcher = Some(cx.waker().clone());
         Poll::Pending
+    }
+
+    /// Cuts the connection once it is stuck on rows that nobody takes.
+    pub(super) async fn cut_when_clogged(&self) {
+        let mut stuck_at = None;
+        loop {
+            sleep(CLOGGED_AFTER).await;
+            let mut shared = lock(&self.shared);
+            let now = self.seen.has_unread().then(|| self.seen.reads());
+            if now.is_some() && now == stuck_at {
+                let connection = shared.connection.take();
+                shared.task.wake_by_ref();
+                return drop((shared, connection));
+            }
+            stuck_at = now;
+        }
     }
 
     pub(super) fn poll_ended(&self, cx: &mut Context<'_>) -> Poll<()> {

@@ -5,10 +5,11 @@ use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::io;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 
+use futures_util::task::AtomicWaker;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
@@ -27,11 +28,21 @@ pub(super) struct Seen {
     unread: AtomicBool,
     /// The last write is not flushed, so later requests may be queued out of sight.
     unsent: AtomicBool,
+    /// How many reads have brought data.
+    reads: AtomicU64,
+    /// Woken when a cancel no longer holds requests back.
+    writer: AtomicWaker,
 }
 
 impl Seen {
     pub(super) fn new(protocol: Protocol) -> Self {
-        Self { protocol: Mutex::new(protocol), unread: false.into(), unsent: false.into() }
+        Self {
+            protocol: Mutex::new(protocol),
+            unread: false.into(),
+            unsent: false.into(),
+            reads: 0.into(),
+            writer: AtomicWaker::new(),
+        }
     }
 
     pub(super) fn protocol(&self) -> MutexGuard<'_, Protocol> {
@@ -40,6 +51,19 @@ impl Seen {
 
     pub(super) fn has_unread(&self) -> bool {
         self.unread.load(Relaxed)
+    }
+
+    pub(super) fn reads(&self) -> u64 {
+        self.reads.load(Relaxed)
+    }
+
+    /// After an unconfirmed cancel, which may yet hit any statement, the connection is broken.
+    pub(super) fn cancel_ended(&self, confirmed: bool) {
+        let mut protocol = self.protocol();
+        protocol.cancelling = false;
+        protocol.broken |= !confirmed;
+        drop(protocol);
+        self.writer.wake();
     }
 
     pub(super) fn has_unsent(&self) -> bool {
@@ -94,6 +118,7 @@ impl AsyncRead for Tap {
             if fresh.is_empty() {
                 return Poll::Ready(Ok(()));
             }
+            self.seen.reads.fetch_add(1, Relaxed);
             let kept = self.seen.protocol().receive(fresh);
             buf.set_filled(start + kept.unwrap_or(0));
             // Handing over nothing would mean the end of the stream.
@@ -113,7 +138,14 @@ impl AsyncWrite for Tap {
         let this = self.get_mut();
         this.seen.unsent.store(true, Relaxed);
         ready!(this.poll_drain(cx))?;
-        let outgoing = this.seen.protocol().send(bytes, &mut this.out).map_err(invalid)?;
+        let mut protocol = this.seen.protocol();
+        let outgoing = if protocol.holds_back() {
+            this.seen.writer.register(cx.waker());
+            Outgoing::Rewritten(0)
+        } else {
+            protocol.send(bytes, &mut this.out).map_err(invalid)?
+        };
+        drop(protocol);
         match outgoing {
             Outgoing::Unchanged => {
                 let taken = match Pin::new(&mut this.socket).poll_write(cx, bytes)? {

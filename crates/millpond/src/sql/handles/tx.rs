@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use super::Target;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sql::held::Held;
 use crate::sql::options::TxOptions;
 use crate::sql::work::Api;
@@ -115,6 +115,10 @@ impl<'a, A: Api> ScopedTx<'a, A> {
         let error = match body(&mut self).await {
             Ok(value) => match self.held.commit(level).await {
                 Ok(()) => return Ok(value),
+                // Whatever conflict came before, what may have committed is not run again.
+                Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
+                    return Err(Failure { error: error.into(), conflicted: false });
+                }
                 Err(error) => error.into(),
             },
             Err(error) => error,

@@ -64,6 +64,8 @@ enum Purpose {
 struct Request {
     purpose: Purpose,
     commits: bool,
+    /// A borrower may still be waiting for it, so a cancel meant for an earlier one passes it by.
+    spared: bool,
     /// The server has sent CopyInResponse.
     copying: bool,
     failed: bool,
@@ -95,6 +97,10 @@ pub(super) struct Protocol {
     pub(super) session: Session,
     /// Something outside the frames has shown that the connection is of no more use.
     pub(super) broken: bool,
+    /// A cancel has been decided on, and the server has yet to confirm it.
+    pub(super) cancelling: bool,
+    /// New requests are [`Request::spared`].
+    sparing: bool,
     /// The startup packet, which alone has no tag, has passed.
     started: bool,
     /// The request whose Sync has yet to be sent.
@@ -119,6 +125,8 @@ impl Protocol {
             raw: false,
             session: Session::new(statement_cache_capacity),
             broken: false,
+            cancelling: false,
+            sparing: false,
             started: false,
             open: Request::default(),
             in_flight: VecDeque::from([login]),
@@ -141,7 +149,24 @@ impl Protocol {
 
     /// Whether something is running that may be stopped.
     pub(super) fn cancellable(&self) -> bool {
-        self.running().is_some_and(|request| !request.commits)
+        self.running().is_some_and(|request| !request.commits && !request.spared)
+    }
+
+    pub(super) fn spare_later_work(&mut self) {
+        self.sparing = true;
+    }
+
+    /// Whether a request that is to be spared must wait, as a cancel for an earlier one could hit
+    /// it. A `COPY` ends only on what is sent to it.
+    pub(super) fn holds_back(&self) -> bool {
+        let copying = || self.running().is_some_and(|request| request.copying);
+        self.sparing && (self.cancelling || (self.cancellable() && !copying()))
+    }
+
+    pub(super) fn spare_nothing(&mut self) {
+        if std::mem::take(&mut self.sparing) {
+            self.in_flight.iter_mut().for_each(|request| request.spared = false);
+        }
     }
 
     /// Whether the server is taking the data of a `COPY FROM STDIN`.

@@ -70,6 +70,7 @@ impl Protocol {
 
     fn end_request(&mut self) {
         self.progress.sent += u64::from(self.open.purpose != Purpose::Close);
+        self.open.spared = self.sparing;
         self.in_flight.push_back(mem::take(&mut self.open));
     }
 
