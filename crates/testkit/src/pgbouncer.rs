@@ -25,9 +25,13 @@ pub struct PgBouncer {
 impl PgBouncer {
     /// Starts one that opens up to `pool_size` server connections for each database.
     pub fn start(server: &Postgres, mode: PoolMode, pool_size: usize) -> Self {
+        Self::in_front_of(server.port(), mode, pool_size)
+    }
+
+    /// Like [`start`](Self::start), for a server or a proxy on the loopback port `upstream`.
+    pub fn in_front_of(upstream: u16, mode: PoolMode, pool_size: usize) -> Self {
         let daemon = Daemon::new("pgbouncer", "KILL");
         daemon.write("users", &format!("\"{USER}\" \"{PASSWORD}\"\n"));
-        let upstream = server.port();
         let mode = format!("{mode:?}").to_lowercase();
         let command = |port| {
             // Without a unix socket to fall back on, it exits when the port is taken.

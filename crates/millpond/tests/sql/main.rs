@@ -3,4 +3,5 @@
 mod conformance;
 mod connecting;
 mod pg_pool;
+mod safety;
 mod support;

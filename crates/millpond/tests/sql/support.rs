@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millpond::{Db, Dialect, Error, ErrorKind, Portable, SqlBuilder};
-use testkit::{Database, PgBouncer, PoolMode, Postgres, Server};
+use testkit::{Database, FaultProxy, PgBouncer, PoolMode, Postgres, Server};
 
 /// Longer than any test should take, for a statement that has to be stopped.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -12,11 +12,20 @@ pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
+/// How a borrower sends its SQL.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Via {
+    Db,
+    PgPool,
+    PgClient,
+}
+
 pub struct Fixture {
     pub url: String,
     pub dialect: Dialect,
     /// A transaction pooler is in between.
     pub pooled: bool,
+    pub via: Via,
     /// `None` for SQLite.
     pub database: Option<Database>,
     _keep: Box<dyn Send + Sync>,
@@ -27,13 +36,20 @@ impl Fixture {
         let folder = tempfile::tempdir().unwrap();
         let url = format!("sqlite:{}", folder.path().join("test.db").display());
         let dialect = Dialect::Sqlite;
-        Self { url, dialect, pooled: false, database: None, _keep: Box::new(folder) }
+        Self { url, dialect, pooled: false, via: Via::Db, database: None, _keep: Box::new(folder) }
     }
 
     pub fn on(server: &dyn Server, dialect: Dialect) -> Self {
         let database = server.database();
         let url = database.url();
-        Self { url, dialect, pooled: false, database: Some(database), _keep: Box::new(()) }
+        Self {
+            url,
+            dialect,
+            pooled: false,
+            via: Via::Db,
+            database: Some(database),
+            _keep: Box::new(()),
+        }
     }
 
     pub fn postgres() -> Self {
@@ -45,6 +61,129 @@ impl Fixture {
         let bouncer = PgBouncer::start(Postgres::shared(), PoolMode::Transaction, 20);
         let url = direct.database().url_via(bouncer.port());
         Self { url, pooled: true, _keep: Box::new(bouncer), ..direct }
+    }
+
+    pub fn pg_pool() -> Self {
+        Self { via: Via::PgPool, ..Self::postgres() }
+    }
+
+    pub fn pg_client() -> Self {
+        Self { via: Via::PgClient, ..Self::postgres() }
+    }
+
+    pub fn pg_client_behind_pgbouncer() -> Self {
+        Self { via: Via::PgClient, ..Self::pgbouncer() }
+    }
+
+    /// Puts a proxy between the pool and whatever the URL names.
+    pub fn proxied(mut self) -> (Self, FaultProxy) {
+        let (_, rest) = self.url.split_once("127.0.0.1:").expect("this database has no server");
+        let proxy = FaultProxy::start(rest.split('/').next().unwrap().parse().unwrap());
+        self.url = self.database().url_via(proxy.port());
+        (self, proxy)
+    }
+
+    /// A query for the server's number for the session.
+    pub fn session_id(&self) -> &'static str {
+        match self.dialect {
+            Dialect::MySql => "SELECT CONNECTION_ID()",
+            _ => "SELECT pg_backend_pid()",
+        }
+    }
+
+    /// Has the server end a session, and waits until it has.
+    pub async fn kill(&self, session: i64) {
+        let (kill, count) = match self.dialect {
+            Dialect::MySql => (
+                format!("KILL {session}"),
+                format!("SELECT count(*) FROM information_schema.processlist WHERE id = {session}"),
+            ),
+            _ => (
+                format!("SELECT pg_terminate_backend({session})"),
+                format!("SELECT count(*) FROM pg_stat_activity WHERE pid = {session}"),
+            ),
+        };
+        self.database().sql(&kill);
+        until("the session ends", || self.database().sql(&count).trim() == "0").await;
+    }
+
+    /// Waits until the server is running `count` statements with [`Self::endless`] in them.
+    pub async fn until_endless(&self, count: usize) {
+        let Some(database) = &self.database else { return };
+        let sql = match self.dialect {
+            Dialect::MySql => {
+                "SELECT count(*) FROM information_schema.processlist \
+                 WHERE db = DATABASE() AND state = 'User sleep'"
+            }
+            _ => {
+                "SELECT count(*) FROM pg_stat_activity \
+                 WHERE datname = current_database() AND wait_event = 'PgSleep'"
+            }
+        };
+        let what = format!("{count} statements are running");
+        until(&what, || database.sql(sql).trim() == count.to_string()).await;
+    }
+
+    /// A statement that takes about 20 ms, which is as long as an abandoned one is left to run.
+    pub fn brief(&self) -> String {
+        match self.dialect {
+            Dialect::Postgres => "SELECT 1 FROM pg_sleep(0.021)".into(),
+            Dialect::MySql => "SELECT SLEEP(0.021)".into(),
+            _ => format!("SELECT max(n) FROM {}", self.numbers(5)),
+        }
+    }
+
+    /// Ways to set session state, each with a query whose one text value then changes.
+    pub fn session_states(&self) -> &'static [(&'static str, &'static str)] {
+        match self.dialect {
+            Dialect::Postgres => &[
+                ("SET ROLE pg_monitor", "SELECT current_user::text"),
+                ("SET SESSION AUTHORIZATION pg_monitor", "SELECT session_user::text"),
+                ("SET search_path = nowhere", "SELECT current_setting('search_path')"),
+                ("SET statement_timeout = '77s'", "SELECT current_setting('statement_timeout')"),
+                (
+                    "SELECT set_config('app.tenant', '7', false)",
+                    "SELECT coalesce(current_setting('app.tenant', true), '')",
+                ),
+                (
+                    "SELECT pg_advisory_lock(7)",
+                    "SELECT count(*)::text FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()",
+                ),
+                (
+                    "CREATE TEMP TABLE scratch (n int)",
+                    "SELECT count(*)::text FROM pg_class WHERE relname = 'scratch'",
+                ),
+                ("LISTEN news", "SELECT count(*)::text FROM pg_listening_channels()"),
+                (
+                    "PREPARE mine AS SELECT 1",
+                    "SELECT count(*)::text FROM pg_prepared_statements WHERE from_sql",
+                ),
+                (
+                    "DECLARE kept CURSOR WITH HOLD FOR SELECT 1",
+                    "SELECT count(*)::text FROM pg_cursors WHERE name = 'kept'",
+                ),
+            ],
+            Dialect::MySql => &[
+                ("SET @tenant = 7", "SELECT CONCAT('is ', COALESCE(@tenant, ''))"),
+                ("SET SESSION lock_wait_timeout = 77", "SELECT CONCAT('is ', @@lock_wait_timeout)"),
+                ("USE mysql", "SELECT DATABASE()"),
+                (
+                    "SELECT GET_LOCK(DATABASE(), 0)",
+                    "SELECT CONCAT('is ', IS_FREE_LOCK(DATABASE()))",
+                ),
+            ],
+            _ => &[
+                ("PRAGMA foreign_keys = OFF", "SELECT '' || foreign_keys FROM pragma_foreign_keys"),
+                (
+                    "CREATE TEMP TABLE scratch (n int)",
+                    "SELECT '' || count(*) FROM sqlite_temp_master",
+                ),
+                (
+                    "ATTACH ':memory:' AS other",
+                    "SELECT '' || count(*) FROM pragma_database_list WHERE name = 'other'",
+                ),
+            ],
+        }
     }
 
     pub fn database(&self) -> &Database {
@@ -114,6 +253,15 @@ impl Fixture {
     }
 }
 
+/// Like [`testkit::eventually`], whose async closure cannot be shown to be `Send`.
+pub async fn until(what: &str, condition: impl Fn() -> bool) {
+    let start = std::time::Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < 3 * PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(millis(10)).await;
+    }
+}
+
 pub async fn ids(db: &Db) -> Vec<i64> {
     db.query_as("SELECT id FROM items ORDER BY id", ()).await.unwrap()
 }
@@ -154,3 +302,19 @@ macro_rules! on_every_database {
     };
 }
 pub(crate) use on_every_database;
+
+macro_rules! on_every_server {
+    ($($test:ident),+ $(,)?) => {
+        $crate::support::on!([postgres, pgbouncer] { $($test),+ });
+    };
+}
+pub(crate) use on_every_server;
+
+/// Like [`on_every_database`], and also through the native pools and their raw connections.
+macro_rules! on_every_api {
+    ($($test:ident),+ $(,)?) => {
+        $crate::support::on_every_database!($($test),+);
+        $crate::support::on!([pg_pool, pg_client, pg_client_behind_pgbouncer] { $($test),+ });
+    };
+}
+pub(crate) use on_every_api;
