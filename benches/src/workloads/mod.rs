@@ -1,6 +1,7 @@
 //! A workload is a module with a `Subject` for each contender, and a line in [`ALL`].
 
 mod acquire;
+mod copy;
 mod postgres;
 mod stream;
 
@@ -13,4 +14,5 @@ pub const ALL: &[(&str, Run)] = &[
     ("stream", stream::run),
     ("acquire", acquire::run),
     ("postgres", postgres::run),
+    ("copy", copy::run),
 ];

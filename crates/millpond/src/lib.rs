@@ -36,3 +36,14 @@ pub use drivers::postgres::native::{
 };
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;
+
+/// The examples in the manual, so that they are compiled.
+#[cfg(all(doctest, feature = "postgres", feature = "sqlite"))]
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/queries.md")]
+    struct Queries;
+    #[doc = include_str!("../../../docs/settings.md")]
+    struct Settings;
+}
