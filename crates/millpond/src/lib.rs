@@ -32,7 +32,8 @@ pub use value::{Date, FromValue, Params, Time, Timestamp, ToValue, Value};
 
 #[cfg(feature = "postgres")]
 pub use drivers::postgres::native::{
-    CopyRow, PgConn, PgExecutor, PgPool, PgTx, Postgres, RowWriter, ToCopyRow,
+    Batch, BatchParam, BatchResult, CopyRow, ListenEvent, Listener, PgConn, PgExecutor, PgPool,
+    PgTx, Postgres, RowWriter, ToCopyRow,
 };
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;
@@ -47,3 +48,7 @@ mod manual {
     #[doc = include_str!("../../../docs/settings.md")]
     struct Settings;
 }
+
+#[cfg(all(doctest, feature = "postgres"))]
+#[doc = include_str!("../../../docs/postgres.md")]
+struct PostgresGuide;

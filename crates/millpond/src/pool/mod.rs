@@ -11,6 +11,8 @@ mod keeper;
 mod lease;
 mod manager;
 mod meter;
+#[cfg(feature = "postgres")]
+pub(crate) mod onlooker;
 mod policy;
 mod report;
 mod settings;

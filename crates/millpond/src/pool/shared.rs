@@ -38,6 +38,7 @@ pub(super) struct Shared<M: Manager> {
     pub reports: Reports,
     pub wake_keeper: Notify,
     pub slot_freed: Notify,
+    pub closing: Notify,
     /// May be held while taking the exchange's lock, never the other way round. No user code runs
     /// under it, and no claim is dropped.
     state: Mutex<State>,
@@ -123,6 +124,7 @@ impl<M: Manager> Shared<M> {
             reports: Reports::default(),
             wake_keeper: Notify::new(),
             slot_freed: Notify::new(),
+            closing: Notify::new(),
             state: Mutex::new(State { settings, ..State::default() }),
             reconfiguring: Mutex::new(()),
             hint_index: POOLS.fetch_add(1, Relaxed),
@@ -232,6 +234,7 @@ impl<M: Manager> Shared<M> {
 
     pub fn shut(&self) {
         self.state().closed = true;
+        self.closing.notify_waiters();
         for entry in self.exchange.close(self.clock.now()) {
             entry.retire(CloseReason::Retired);
         }

@@ -6,7 +6,7 @@ pub(crate) mod handles;
 pub(crate) mod held;
 mod interrupt;
 mod lanes;
-mod manager;
+pub(crate) mod manager;
 pub(crate) mod options;
 mod session;
 pub(crate) mod settings;

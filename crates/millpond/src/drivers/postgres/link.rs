@@ -35,7 +35,8 @@ const RESET: &str = "RESET ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; C
 /// A tiny `statement_timeout` can stop the very statement that lifts it.
 const RESET_ATTEMPTS: usize = 5;
 
-type Preparing = BoxFuture<'static, Result<Statement, tokio_postgres::Error>>;
+/// Prepares that were sent together, with a result for each.
+pub(super) type Preparing = BoxFuture<'static, Vec<Result<Statement, tokio_postgres::Error>>>;
 
 /// A connection to PostgreSQL.
 pub(crate) struct PgLink {
@@ -46,7 +47,7 @@ pub(crate) struct PgLink {
     pub(super) pooler: Pooler,
     /// A prepare lives here and not in its caller's future, which if dropped would leave the
     /// statement on the server for good.
-    preparing: Option<Preparing>,
+    pub(super) preparing: Option<Preparing>,
     seen: Arc<Seen>,
     canceller: Arc<PgCanceller>,
     texts: Arc<Texts>,
@@ -174,7 +175,7 @@ impl PgLink {
     /// Sets up a prepare, which `finish` sees out if nobody else does.
     pub(super) fn park_prepare(&mut self, text: &Text) -> &mut Preparing {
         let (client, sql) = (self.client.clone(), text.sql.clone());
-        self.preparing.insert(Box::pin(async move { client.prepare(&sql).await }))
+        self.preparing.insert(Box::pin(async move { vec![client.prepare(&sql).await] }))
     }
 
     async fn harmless(&mut self, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
@@ -275,7 +276,7 @@ impl Link for PgLink {
     fn prepare<'a>(&'a mut self, text: &'a Arc<Text>) -> BoxFuture<'a, Result<Prepared>> {
         Box::pin(async move {
             let attempt = self.attempt(Work::Harmless);
-            let result = self.park_prepare(text).await;
+            let result = self.park_prepare(text).await.remove(0);
             self.preparing = None;
             Ok(Box::new(PgStatement::new(self.conclude(attempt, result)?)) as Prepared)
         })

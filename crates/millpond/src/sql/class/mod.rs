@@ -93,7 +93,7 @@ impl Class {
     const COMMIT: Self = Self { control: Control::Commit, ..Self::WRITE };
 
     /// The worse of two classes, field by field.
-    fn and(self, other: Self) -> Self {
+    pub(crate) fn and(self, other: Self) -> Self {
         Self {
             effect: self.effect.max(other.effect),
             control: std::cmp::max_by_key(self.control, other.control, |control| *control as u8),

@@ -1,6 +1,9 @@
 //! What `PgPool` offers beyond `Db`.
 
+mod batch;
 mod copy;
+mod listen;
+mod statements;
 
 use millpond::PgPool;
 

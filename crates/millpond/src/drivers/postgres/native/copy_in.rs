@@ -10,7 +10,7 @@ use futures_util::{SinkExt, Stream};
 use super::super::error;
 use super::Postgres;
 use super::binary::{Columns, HEADER, TRAILER, ToCopyRow, write_row};
-use super::copy_sql::{Direction, columns_of, direction, late_failure, link, prepare, quoted};
+use super::sql::{Direction, columns_of, direction, late_failure, link, prepare, quoted};
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::sql::driver::Class;
 use crate::sql::handles::{AsSql, Target};

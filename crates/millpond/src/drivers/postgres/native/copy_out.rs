@@ -12,7 +12,7 @@ use super::super::link::{Attempt, PgLink};
 use super::super::statement::Cursor;
 use super::Postgres;
 use super::binary::{Columns, CopyRow};
-use super::copy_sql::{Direction, columns_of, direction, late_failure, link, prepare};
+use super::sql::{Direction, columns_of, direction, late_failure, link, prepare};
 use crate::error::{Error, Result};
 use crate::sql::driver::{Class, Link};
 use crate::sql::handles::{AsSql, Rows, Target};

@@ -4,6 +4,18 @@
 // the compiler could not prove the caller's future `Send`.
 macro_rules! postgres_methods {
     ($vis:vis [$($mut:tt)?] $target:ident $keeps:lifetime) => {
+        /// Runs the statements of a [`Batch`] in order, all or none, and gives a
+        /// result for each. The error is that of the first to fail, and names its index.
+        ///
+        /// Inside a transaction the batch is part of it, and aborts it by failing half way.
+        #[track_caller]
+        $vis fn batch(
+            &$($mut)? self,
+            batch: &$crate::Batch<'_>,
+        ) -> impl Future<Output = $crate::Result<Vec<$crate::BatchResult>>> + Send {
+            pipeline::run(self.$target(), batch)
+        }
+
         /// Runs a `COPY ... FROM STDIN` in any format, and gives the number of rows. The chunks of
         /// `data` need not end where rows do.
         ///

@@ -1,10 +1,14 @@
 //! [`PgPool`]: the pool with tokio-postgres's own parameters and rows.
 
+mod batch;
 mod binary;
 mod copy_in;
 mod copy_out;
-mod copy_sql;
+mod inbox;
+mod listen;
 mod methods;
+mod pipeline;
+mod sql;
 
 use std::task::{Context, Poll};
 
@@ -12,8 +16,11 @@ use futures_util::{FutureExt, TryFutureExt};
 use tokio_postgres::types::{FromSqlOwned, ToSql};
 use tokio_postgres::{Client, Row};
 
+pub use self::batch::{Batch, BatchParam, BatchResult};
 pub use self::binary::{CopyRow, RowWriter, ToCopyRow};
 pub(super) use self::copy_out::CopyCursor;
+pub use self::inbox::ListenEvent;
+pub use self::listen::Listener;
 use self::methods::postgres_methods;
 use super::PgLink;
 use crate::drivers::url::expect_dialect;

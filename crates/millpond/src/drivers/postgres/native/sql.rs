@@ -1,4 +1,4 @@
-//! What both directions of `COPY` need to know about their SQL.
+//! Reading, writing and preparing the SQL of a `COPY`, a batch or a `LISTEN`.
 
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::keywords::Keyword;
@@ -24,8 +24,7 @@ pub(super) fn direction(sql: &Sql) -> Option<Direction> {
     if !sql.text.class.copies {
         return None;
     }
-    let tokenizer = Tokenizer::new(&PostgreSqlDialect {}, &sql.text.sql);
-    let tokens = tokenizer.with_unescape(false).tokenize().ok()?;
+    let tokens = tokens(&sql.text.sql);
     let (mut depth, mut words, mut query) = (0_usize, 0, String::new());
     let mut after_dot = false;
     for token in &tokens {
@@ -45,6 +44,21 @@ pub(super) fn direction(sql: &Sql) -> Option<Direction> {
         }
     }
     None
+}
+
+/// Whether `sql` rolls back, if only to a savepoint.
+pub(super) fn rolls_back(sql: &str) -> bool {
+    let first_word = |token| if let Token::Word(word) = token { Some(word.keyword) } else { None };
+    sql.as_bytes().windows(8).any(|word| word.eq_ignore_ascii_case(b"rollback"))
+        && tokens(sql).into_iter().find_map(first_word) == Some(Keyword::ROLLBACK)
+}
+
+/// The tokens, as far as they can be read.
+fn tokens(sql: &str) -> Vec<Token> {
+    let mut tokens = Vec::new();
+    let mut tokenizer = Tokenizer::new(&PostgreSqlDialect {}, sql).with_unescape(false);
+    let _ = tokenizer.tokenize_with_location_into_buf(&mut tokens);
+    tokens.into_iter().map(|spanned| spanned.token).collect()
 }
 
 /// `name` as an identifier.

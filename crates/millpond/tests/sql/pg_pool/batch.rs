@@ -1,0 +1,204 @@
+use millpond::{Batch, ErrorKind, PgExecutor, PgPool, Uncached};
+use testkit::{FaultProxy, eventually};
+
+use super::{assert_untouched, count, pool, pool_at};
+use crate::support::{Fixture, fails, millis, on};
+
+on!([postgres, pgbouncer] {
+    each_statement_gives_its_rows_and_count,
+    a_failure_names_its_statement_and_keeps_nothing,
+    a_failed_commit_is_reported,
+    what_would_break_atomicity_or_leak_is_refused,
+    a_changed_table_costs_no_error,
+    a_batch_is_part_of_its_transaction,
+    many_statements_and_large_results_do_not_deadlock,
+    a_late_batch_keeps_nothing,
+    a_dropped_batch_is_all_or_nothing_and_leaves_no_transaction,
+});
+
+const INSERT: &str = "INSERT INTO items VALUES ($1, $2)";
+
+fn inserts(ids: std::ops::Range<i32>) -> Batch<'static> {
+    let mut batch = Batch::new();
+    for id in ids {
+        batch.add(INSERT, &[&id, &format!("item {id}")]);
+    }
+    batch
+}
+
+async fn each_statement_gives_its_rows_and_count(fixture: Fixture) {
+    let pg = pool(&fixture).await;
+    pg.script("CREATE TYPE mood AS ENUM ('calm')").await.unwrap();
+    assert!(pg.batch(&Batch::new()).await.unwrap().is_empty());
+
+    let name = String::from("renamed");
+    let mut batch = inserts(0..2);
+    batch.add("UPDATE items SET name = $1", &[&name.as_str()]);
+    batch.add(Uncached("SELECT name, 'calm'::mood FROM items WHERE id = $1"), &[&1]);
+    let results = pg.batch(&batch).await.unwrap();
+    let shape: Vec<_> = results.iter().map(|it| (it.rows_affected, it.rows.len())).collect();
+    assert_eq!(shape, [(1, 0), (1, 0), (2, 0), (1, 1)]);
+    assert_eq!(results[3].rows[0].get::<_, &str>("name"), name);
+    assert_eq!(count(&pg).await, 2);
+}
+
+async fn a_failure_names_its_statement_and_keeps_nothing(fixture: Fixture) {
+    let pg = pool(&fixture).await;
+    pg.script("CREATE TYPE mood AS ENUM ('calm')").await.unwrap();
+    // On a connection, where no clean-up would hide a transaction left open.
+    let mut conn = pg.acquire().await.unwrap();
+    let mut check = async |sql: &str, with_text: bool, kind, word: &str| {
+        let mut batch = inserts(0..2);
+        batch.add("SELECT 'calm'::mood", &[]);
+        if with_text {
+            batch.add(sql, &[&"one", &"a"])
+        } else {
+            batch.add(sql, &[])
+        };
+        batch.add("SELECT 1 / (count(*) - count(*)) FROM items", &[]);
+        fails(conn.batch(&batch).await, kind, &["index 3", word]);
+        assert_eq!(conn.query_scalar::<i64>("SELECT count(*) FROM items", &[]).await.unwrap(), 0);
+    };
+    check("SELECT * FROM nope", false, ErrorKind::Database, "42P01").await;
+    check("INSERT INTO items VALUES (0)", false, ErrorKind::UniqueViolation, "23505").await;
+    check(INSERT, true, ErrorKind::Conversion, "$1").await;
+    check(INSERT, false, ErrorKind::Misuse, "2 parameters").await;
+    drop(conn);
+    assert_untouched(&pg).await;
+}
+
+async fn a_failed_commit_is_reported(fixture: Fixture) {
+    let pg = pool(&fixture).await;
+    pg.script("ALTER TABLE items ADD UNIQUE (name) INITIALLY DEFERRED").await.unwrap();
+    let mut batch = inserts(0..2);
+    batch.add("UPDATE items SET name = 'same'", &[]);
+    fails(pg.batch(&batch).await, ErrorKind::UniqueViolation, &[]);
+    assert_untouched(&pg).await;
+}
+
+async fn what_would_break_atomicity_or_leak_is_refused(fixture: Fixture) {
+    let pg = pool(&fixture).await;
+    let refused =
+        ["BEGIN", "COMMIT", "/**/ rollback TO a", "SET ROLE NONE", "COPY items TO STDOUT"];
+    for sql in refused {
+        let mut batch = inserts(0..1);
+        batch.add(sql, &[]);
+        fails(pg.batch(&batch).await, ErrorKind::Misuse, &[]);
+    }
+    assert_untouched(&pg).await;
+}
+
+async fn a_changed_table_costs_no_error(fixture: Fixture) {
+    let pg = pool(&fixture).await;
+    for (id, width) in [(0, 2), (1, 3)] {
+        let mut batch = inserts(id..id + 1);
+        batch.add("SELECT * FROM items", &[]);
+        assert_eq!(pg.batch(&batch).await.unwrap()[1].rows[0].len(), width);
+        fixture.database().sql("ALTER TABLE items ADD IF NOT EXISTS more int");
+    }
+    assert_eq!(count(&pg).await, 2);
+}
+
+async fn a_batch_is_part_of_its_transaction(fixture: Fixture) {
+    async fn load(mut ex: impl PgExecutor) {
+        ex.batch(&inserts(0..3)).await.unwrap();
+    }
+    let pg = pool(&fixture).await;
+    let mut tx = pg.begin().await.unwrap();
+    load(&mut tx).await;
+    tx.rollback().await.unwrap();
+
+    let mut tx = pg.begin().await.unwrap();
+    let mut unfit = inserts(0..2);
+    unfit.add(INSERT, &[&"two", &"a"]);
+    fails(tx.batch(&unfit).await, ErrorKind::Conversion, &["index 2"]);
+    fails(tx.commit().await, ErrorKind::TransactionAborted, &["index 2"]);
+    assert_untouched(&pg).await;
+
+    let mut tx = pg.begin().await.unwrap();
+    load(&mut tx).await;
+    tx.commit().await.unwrap();
+    assert_eq!(count(&pg).await, 3);
+}
+
+async fn many_statements_and_large_results_do_not_deadlock(fixture: Fixture) {
+    let pg = pool(&fixture).await;
+    let wide = "x".repeat(1000);
+    let mut batch = Batch::new();
+    for id in 0..10_000 {
+        batch.add("INSERT INTO items VALUES ($1, $2) RETURNING name", &[&id, &&wide]);
+        // More texts than the cache has room for.
+        if id % 10 == 0 {
+            batch.add(format!("SELECT {id}"), &[]);
+        }
+    }
+    batch.add("SELECT * FROM items", &[]);
+    let results = pg.batch(&batch).await.unwrap();
+    assert_eq!((results.len(), results[11_000].rows.len()), (11_001, 10_000));
+    assert_eq!((count(&pg).await, pg.stats().connects), (10_000, 1));
+}
+
+async fn a_late_batch_keeps_nothing(fixture: Fixture) {
+    let pg = pool(&fixture).await;
+    let mut batch = inserts(0..2);
+    batch.add("SELECT pg_sleep(300)", &[]);
+    let error = pg.within(millis(200)).batch(&batch).await.unwrap_err();
+    // The second is the answer when the cancel itself is slow.
+    assert!(matches!(error.kind(), ErrorKind::DeadlineExceeded | ErrorKind::OutcomeUnknown));
+    assert_untouched(&pg).await;
+}
+
+async fn a_dropped_batch_is_all_or_nothing_and_leaves_no_transaction(fixture: Fixture) {
+    let pg = pool(&fixture).await;
+    let mut conn = pg.acquire().await.unwrap();
+    for polls in 1..12 {
+        let batch = inserts(polls * 100..polls * 100 + 100);
+        let mut running = Box::pin(conn.batch(&batch));
+        let mut left = polls;
+        std::future::poll_fn(|cx| {
+            left -= 1;
+            let done = running.as_mut().poll(cx).is_ready() || left == 0;
+            if done { std::task::Poll::Ready(()) } else { std::task::Poll::Pending }
+        })
+        .await;
+        drop(running);
+        conn.execute(INSERT, &[&-polls, &"after"]).await.unwrap();
+    }
+    drop(conn);
+    assert_eq!(count(&pg).await % 100, 11);
+}
+
+async fn proxied(fixture: &Fixture) -> (FaultProxy, PgPool) {
+    let proxy = FaultProxy::start(fixture.database().port());
+    let url = format!("{}?sslmode=disable", fixture.database().url_via(proxy.port()));
+    (proxy, pool_at(&url).await)
+}
+
+// On one thread, where the connection cannot send the first statements while the rest are queued.
+#[tokio::test]
+async fn a_batch_takes_two_round_trips_cold_or_warm() {
+    let fixture = Fixture::postgres();
+    let (proxy, pg) = proxied(&fixture).await;
+    eventually("the connection is idle", async || pg.stats().idle == 1).await;
+    let mut conn = pg.acquire().await.unwrap();
+    for start in [0, 20] {
+        let mut batch = inserts(start..start + 20);
+        batch.add("SELECT count(*) FROM items", &[]).add("DELETE FROM items WHERE id < 0", &[]);
+        let before = proxy.round_trips();
+        conn.batch(&batch).await.unwrap();
+        assert_eq!(proxy.round_trips() - before, 2);
+    }
+}
+
+#[tokio::test]
+async fn a_lost_connection_is_retried_only_before_the_commit_is_sent() {
+    let fixture = Fixture::postgres();
+    let (proxy, pg) = proxied(&fixture).await;
+    proxy.cut_after_forwarding("BEGIN");
+    pg.batch(&inserts(0..2)).await.unwrap();
+    assert_eq!((count(&pg).await, pg.stats().retries), (2, 1));
+
+    proxy.cut_after_forwarding("COMMIT");
+    fails(pg.batch(&inserts(2..4)).await, ErrorKind::OutcomeUnknown, &[]);
+    assert_eq!(pg.stats().retries, 1);
+}
