@@ -12,6 +12,7 @@ on!([postgres, pgbouncer] {
     a_changed_table_costs_no_error,
     a_batch_is_part_of_its_transaction,
     many_statements_and_large_results_do_not_deadlock,
+    rows_of_many_distinct_statements_outlive_their_lease,
     a_late_batch_keeps_nothing,
     a_dropped_batch_is_all_or_nothing_and_leaves_no_transaction,
 });
@@ -129,13 +130,24 @@ async fn many_statements_and_large_results_do_not_deadlock(fixture: Fixture) {
         batch.add("INSERT INTO items VALUES ($1, $2) RETURNING name", &[&id, &&wide]);
         // More texts than the cache has room for.
         if id % 10 == 0 {
-            batch.add(format!("SELECT {id}"), &[]);
+            batch.add(format!("DELETE FROM items WHERE id = -1 - {id}"), &[]);
         }
     }
     batch.add("SELECT * FROM items", &[]);
     let results = pg.batch(&batch).await.unwrap();
     assert_eq!((results.len(), results[11_000].rows.len()), (11_001, 10_000));
     assert_eq!((count(&pg).await, pg.stats().connects), (10_000, 1));
+}
+
+async fn rows_of_many_distinct_statements_outlive_their_lease(fixture: Fixture) {
+    let pg = pool(&fixture).await;
+    let mut batch = Batch::new();
+    for number in 0..1000 {
+        batch.add(format!("SELECT {number}"), &[]);
+    }
+    let results = pg.batch(&batch).await.unwrap();
+    assert_eq!(count(&pg).await, 0);
+    assert!(results.iter().map(|result| result.rows[0].get::<_, i32>(0)).eq(0..1000));
 }
 
 async fn a_late_batch_keeps_nothing(fixture: Fixture) {

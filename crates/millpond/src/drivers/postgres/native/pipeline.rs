@@ -97,12 +97,12 @@ impl Work for Pipeline<'_> {
 
         let pg = link(wire);
         let result = self.execute(pg, &statements, own).await;
-        if own && result.is_err() {
-            // It is still open if the COMMIT was never sent, or was itself cancelled.
-            pg.finish().await;
-            if matches!(pg.status(), Status::InTransaction | Status::InFailedTransaction) {
-                pg.post("ROLLBACK");
-            }
+        // Those that the cache has no room for are closed now, or they would count as leaked.
+        drop(statements);
+        pg.finish().await;
+        // It is still open if the COMMIT was never sent, or was itself cancelled.
+        if own && matches!(pg.status(), Status::InTransaction | Status::InFailedTransaction) {
+            pg.post("ROLLBACK");
         }
         result
     }
