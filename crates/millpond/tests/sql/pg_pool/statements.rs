@@ -98,3 +98,16 @@ async fn db_shares_the_pool(fixture: Fixture) {
     drop(held);
     assert_eq!(db.stats().statements, pg.stats().statements);
 }
+
+#[tokio::test]
+async fn a_range_goes_and_comes_back() {
+    use postgres_range::{BoundType, Range, RangeBound};
+
+    let pg = super::pool(&crate::support::Fixture::postgres()).await;
+    let from = |lower| {
+        let lower = RangeBound::new(lower, BoundType::Inclusive);
+        Range::new(Some(lower), Some(RangeBound::new(9, BoundType::Exclusive)))
+    };
+    let overlap = pg.query_scalar::<Range<i32>>("SELECT $1 * int4range(5, 20)", &[&from(1)]).await;
+    assert_eq!(overlap.unwrap(), from(5));
+}

@@ -14,16 +14,42 @@ on!([pgbouncer] {
 on!([postgres] { session_mode_allows_state_and_resets_it });
 
 async fn concurrent_queries_from_two_pools_get_their_own_answers(on: Fixture) {
-    let (db, pg) = (Db::open(&on.url).unwrap(), PgPool::open(&on.url).unwrap());
+    ask_many(&on.url, 1).await;
+}
+
+/// The driver numbers its statements from zero in each process, so their names collide.
+#[tokio::test]
+async fn concurrent_queries_from_two_processes_get_their_own_answers() {
+    const CHILD: &str = "MILLPOND_TEST_CHILD";
+    if let Ok(job) = std::env::var(CHILD) {
+        let (factor, url) = job.split_once(' ').unwrap();
+        return ask_many(url, factor.parse().unwrap()).await;
+    }
+    let on = Fixture::pgbouncer();
+    let children = [10, 100].map(|factor| {
+        tokio::process::Command::new(std::env::current_exe().unwrap())
+            .arg("concurrent_queries_from_two_processes")
+            .env(CHILD, format!("{factor} {}", on.url))
+            .output()
+    });
+    for output in futures_util::future::join_all(children).await {
+        let report = String::from_utf8(output.unwrap().stdout).unwrap();
+        assert!(report.contains("ok. 1 passed"), "{report}");
+    }
+}
+
+async fn ask_many(url: &str, factor: i64) {
+    let (db, pg) = (Db::open(url).unwrap(), PgPool::open(url).unwrap());
     let mut tasks = JoinSet::new();
     for n in 0..2000_i64 {
-        let (db, pg, sql) = (db.clone(), pg.clone(), format!("SELECT $1::int8 * {}", n % 7));
+        let (db, pg, sql) =
+            (db.clone(), pg.clone(), format!("SELECT $1::int8 * {}", n % 7 * factor));
         tasks.spawn(async move {
             let answer: i64 = match n % 2 {
                 0 => db.query_scalar(sql, (n,)).await.unwrap(),
                 _ => pg.query_one(sql, &[&n]).await.unwrap().get(0),
             };
-            assert_eq!(answer, n * (n % 7));
+            assert_eq!(answer, n * (n % 7) * factor);
         });
     }
     tasks.join_all().await;
