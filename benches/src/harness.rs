@@ -15,15 +15,16 @@ use crate::job::Job;
 pub type Result<T = ()> = std::result::Result<T, millpond::BoxError>;
 
 const WORKERS: usize = 2;
+const WARM_UP: Duration = Duration::from_millis(100);
 const COUNTED_OPERATIONS: u32 = 1000;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Effort {
     /// How many times each contender runs at each shape
-    #[arg(long, default_value = "9")]
+    #[arg(long, default_value = "31")]
     rounds: NonZeroUsize,
     /// How long each run lasts
-    #[arg(long, default_value = "100ms", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "30ms", value_parser = humantime::parse_duration)]
     time: Duration,
 }
 
@@ -64,17 +65,20 @@ pub enum Role {
     Reference,
 }
 
+/// Runs an open pool for a time, and gives its operations a second.
+type Timer = Box<dyn Fn(Duration) -> Result<f64>>;
+
 pub struct Contender {
     pub name: &'static str,
     pub role: Role,
-    rate: fn(Shape, Duration) -> Result<f64>,
+    start: fn(Shape) -> Result<Timer>,
     /// Counts those of one operation by a lone task, on its own thread.
     pub allocations: fn() -> Result<f64>,
 }
 
 impl Contender {
     pub fn new<S: Subject>(name: &'static str, role: Role) -> Self {
-        Self { name, role, rate: rate::<S>, allocations: allocations::<S> }
+        Self { name, role, start: start::<S>, allocations: allocations::<S> }
     }
 }
 
@@ -93,11 +97,13 @@ pub fn compare<'a>(
         contenders.iter().map(|contender| Score { contender, rates: Vec::new() }).collect();
     for &shape in shapes {
         eprintln!("measuring {shape}");
+        let timers: Vec<_> =
+            contenders.iter().map(|contender| (contender.start)(shape)).collect::<Result<_>>()?;
         let mut samples = vec![Vec::new(); contenders.len()];
         for round in 0..effort.rounds.get() {
             for turn in 0..contenders.len() {
                 let index = (round + turn) % contenders.len();
-                samples[index].push((contenders[index].rate)(shape, effort.time)?);
+                samples[index].push(timers[index](effort.time)?);
             }
         }
         for (score, samples) in scores.iter_mut().zip(samples) {
@@ -112,13 +118,31 @@ pub fn median(mut samples: Vec<f64>) -> f64 {
     (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]) / 2.0
 }
 
-/// Operations a second, after a shorter run that fills the pool.
-fn rate<S: Subject>(shape: Shape, time: Duration) -> Result<f64> {
+/// Opens a pool on a runtime of its own, and warms it up.
+fn start<S: Subject>(shape: Shape) -> Result<Timer> {
     let runtime = Builder::new_multi_thread().worker_threads(WORKERS).enable_all().build()?;
-    let _context = runtime.enter();
-    let subject = Arc::new(runtime.block_on(S::open(shape))?);
-    drive(&runtime, &subject, shape, time / 4)?;
-    drive(&runtime, &subject, shape, time)
+    let subject = Some(Arc::new(runtime.block_on(S::open(shape))?));
+    let open = Open { subject, runtime };
+    let timer = move |time| {
+        let open = &open;
+        let subject = open.subject.as_ref().ok_or("the pool is closed")?;
+        drive(&open.runtime, subject, shape, time)
+    };
+    timer(WARM_UP)?;
+    Ok(Box::new(timer))
+}
+
+/// Some pools can be dropped only inside their runtime.
+struct Open<S> {
+    subject: Option<Arc<S>>,
+    runtime: Runtime,
+}
+
+impl<S> Drop for Open<S> {
+    fn drop(&mut self) {
+        let _context = self.runtime.enter();
+        self.subject = None;
+    }
 }
 
 fn drive<S: Subject>(
