@@ -1,12 +1,12 @@
 //! Connection strings as people have them. No error from here quotes the string, because any
 //! part of a malformed one may be a password.
 
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "mysql", feature = "postgres"))]
 mod split;
 #[cfg(test)]
 mod tests;
 
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "mysql", feature = "postgres"))]
 pub(crate) use split::{Authority, Parts, split};
 
 use crate::error::{Error, Result};
@@ -39,7 +39,7 @@ pub(crate) fn dialect_of(url: &str) -> Result<Dialect> {
 }
 
 /// Fails unless `url` is for the database that a native pool speaks to.
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "mysql", feature = "postgres"))]
 pub(crate) fn expect_dialect(url: &str, wanted: Dialect) -> Result<()> {
     match dialect_of(url)? {
         found if found == wanted => Ok(()),
@@ -94,7 +94,7 @@ pub(crate) fn is_key(text: &str) -> bool {
 }
 
 /// The truth value that `text` spells, if any.
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub(crate) fn boolean(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "true" | "on" | "yes" => Some(true),
@@ -104,7 +104,7 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
 }
 
 /// Undoes percent-encoding. A `%` that starts no escape stands for itself.
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub(crate) fn decode(text: &str, what: &str) -> Result<String> {
     match percent_encoding::percent_decode_str(text).decode_utf8() {
         Ok(decoded) if !decoded.contains('\0') => Ok(decoded.into_owned()),

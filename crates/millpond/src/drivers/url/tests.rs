@@ -39,7 +39,7 @@ fn an_unknown_form_lists_the_known_and_quotes_nothing() {
     assert!(dialect_of(&long).unwrap_err().to_string().contains("longer"));
 }
 
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "mysql", feature = "postgres"))]
 mod splitting {
     use super::*;
 

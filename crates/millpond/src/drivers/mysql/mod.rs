@@ -1,0 +1,4 @@
+//! MySQL and MariaDB, on mysql_async.
+
+mod config;
+mod dial;
