@@ -11,6 +11,7 @@ use futures_util::FutureExt;
 use tokio::task::{self, coop};
 use tokio::time::timeout;
 
+use super::clock::nanos;
 use super::entry::Entry;
 use super::hooks::{Hook, accepts};
 use super::shared::{Caller, Shared};
@@ -26,17 +27,25 @@ enum Fitness {
 }
 
 impl<M: Manager> Shared<M> {
+    /// A caller that has `queued` elsewhere for this connection was counted as a waiter there, and
+    /// that time is part of its wait.
+    ///
     /// Not an `async fn`, which would store its arguments twice and make each waiter larger.
     #[inline]
-    pub fn acquire(self: &Arc<Self>, site: Site) -> impl Future<Output = Result<Lease<M>>> + Send {
-        let mut wait =
-            Wait { shared: self, site, since: 0, returning: false, counted: None, ticket: None };
+    pub fn acquire(
+        self: &Arc<Self>,
+        site: Site,
+        queued: Option<Duration>,
+    ) -> impl Future<Output = Result<Lease<M>>> + Send {
+        let (since, returning, counted) =
+            (queued.map_or(0, nanos), queued.is_some(), queued.map(|_| false));
+        let mut wait = Wait { shared: self, site, since, returning, counted, ticket: None };
         async move {
-            wait.since = wait.shared.clock.now();
-            if budget::is_due(wait.since) && budget::charge().await {
-                wait.since = wait.shared.clock.now();
+            let mut now = wait.shared.clock.now();
+            if budget::is_due(now) && budget::charge().await {
+                now = wait.shared.clock.now();
             }
-            let mut now = wait.since;
+            wait.since = now.saturating_sub(wait.since);
             loop {
                 let mut entry = match wait.shared.take_idle() {
                     Some(entry) => entry,

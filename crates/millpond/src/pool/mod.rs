@@ -77,22 +77,23 @@ impl<M: Manager> Pool<M> {
     /// Leases a connection, waiting in turn for up to `acquire_timeout`.
     #[track_caller]
     pub fn acquire(&self) -> impl Future<Output = Result<Lease<M>>> + Send {
-        self.shared.acquire(Location::caller())
+        self.shared.acquire(Location::caller(), None)
     }
 
     /// Like [`acquire`](Self::acquire), for a caller with `limit` to spend on waiting and working
     /// together. It waits for at most the `acquire_budget` share of that.
     #[track_caller]
     pub fn acquire_within(&self, limit: Duration) -> impl Future<Output = Result<Lease<M>>> + Send {
-        self.acquire_by(Location::caller(), Instant::now().checked_add(limit))
+        self.acquire_by(Location::caller(), Instant::now().checked_add(limit), None)
     }
 
     pub(crate) async fn acquire_by(
         &self,
         site: Site,
         deadline: Option<Instant>,
+        queued: Option<Duration>,
     ) -> Result<Lease<M>> {
-        let Some(deadline) = deadline else { return self.shared.acquire(site).await };
+        let Some(deadline) = deadline else { return self.shared.acquire(site, queued).await };
         let now = Instant::now();
         let budget = self.shared.hot.budget_of(deadline.saturating_duration_since(now));
         if budget.is_zero() {
@@ -100,7 +101,7 @@ impl<M: Manager> Pool<M> {
             return Err(Error::new(ErrorKind::DeadlineExceeded, message));
         }
         // The wait stays in the queue until the error is built, so that it is part of the picture.
-        let mut wait = pin!(self.shared.acquire(site));
+        let mut wait = pin!(self.shared.acquire(site, queued));
         // Even a timer that never starts touches state that the whole runtime shares.
         if let Some(outcome) = poll_immediate(&mut wait).await {
             return outcome;

@@ -5,12 +5,17 @@
 //! gives it the same queue, timeouts and diagnosis as any other.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::error::Result;
+use futures_util::future::poll_immediate;
+use tokio::task::coop;
+use tokio::time::Instant;
+
+use crate::error::{Error, ErrorKind, Result};
 use crate::observe::Stats;
-use crate::pool::{Hooks, Lease, Manager, Pool, Settings};
+use crate::pool::{Hooks, Lease, Manager, Pool, Settings, Site};
 
 pub(super) struct Turns;
 
@@ -59,6 +64,45 @@ impl Lanes {
         }
     }
 
+    /// Takes a turn, and says for how long it had to queue, if at all.
+    pub async fn enter(
+        &self,
+        access: Access,
+        site: Site,
+        deadline: Option<Instant>,
+    ) -> Result<(Turn, Option<Duration>)> {
+        // With budget in hand, only the queue can make the acquire wait.
+        if !coop::has_budget_remaining() {
+            coop::consume_budget().await;
+        }
+        let lane = self.lane(access);
+        let mut turn = pin!(lane.acquire_by(site, deadline, None));
+        let (turn, queued) = match poll_immediate(&mut turn).await {
+            Some(turn) => (turn, None),
+            None => {
+                let since = Instant::now();
+                (turn.await, Some(since.elapsed()))
+            }
+        };
+        Ok((turn.map_err(|error| self.explain(lane, error, queued.is_some()))?, queued))
+    }
+
+    /// Says which lane the figures in a diagnosis are about.
+    fn explain(&self, lane: &Pool<Turns>, error: Error, queued: bool) -> Error {
+        let kind = error.kind();
+        let was_full = match kind {
+            ErrorKind::AcquireTimeout | ErrorKind::DeadlineExceeded => queued,
+            kind => kind == ErrorKind::Overloaded,
+        };
+        if !was_full || self.single.load(Relaxed) {
+            error
+        } else if std::ptr::eq(lane, &self.writer) {
+            error.recast(kind, "SQLite has one writer at any max_size, and it is in use")
+        } else {
+            error.recast(kind, "every SQLite reader is in use")
+        }
+    }
+
     pub fn follow(&self, settings: &Settings) -> Result<()> {
         self.single.store(settings.max_size == 1, Relaxed);
         self.writer.reconfigure(|lane| *lane = lane_settings(settings, Access::Write))?;
@@ -78,8 +122,8 @@ impl Lanes {
             stats.waiting += lane.waiting;
             stats.longest_wait = stats.longest_wait.max(lane.longest_wait);
             stats.newest_first |= lane.newest_first;
-            stats.empty_acquires += lane.wait_count;
-            stats.empty_acquire_time += lane.wait_time;
+            stats.empty_acquires += lane.empty_acquires;
+            stats.empty_acquire_time += lane.empty_acquire_time;
             stats.wait_count += lane.wait_count;
             stats.wait_time += lane.wait_time;
             stats.cancelled += lane.cancelled;
@@ -90,12 +134,11 @@ impl Lanes {
 }
 
 fn lane_settings(pool: &Settings, access: Access) -> Settings {
-    let (role, size) = match access {
-        Access::Write => ("writer", 1),
-        Access::Read => ("readers", pool.max_size.saturating_sub(1).max(1)),
+    let size = match access {
+        Access::Write => 1,
+        Access::Read => pool.max_size.saturating_sub(1).max(1),
     };
     Settings {
-        name: format!("{} ({role})", pool.name),
         max_size: size,
         min_size: 1,
         max_idle: None,

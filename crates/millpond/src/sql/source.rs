@@ -69,11 +69,14 @@ impl Source {
         site: Site,
         deadline: Option<Instant>,
     ) -> Result<Held> {
-        let turn = match &self.core.lanes {
-            Some(lanes) => Some(lanes.lane(access).acquire_by(site, deadline).await?),
-            None => None,
+        let (turn, queued) = match &self.core.lanes {
+            Some(lanes) => lanes
+                .enter(access, site, deadline)
+                .await
+                .map(|(turn, queued)| (Some(turn), queued))?,
+            None => (None, None),
         };
-        let lease = self.pool().acquire_by(site, deadline).await?;
+        let lease = self.pool().acquire_by(site, deadline, queued).await?;
         Ok(Held::leased(lease, turn, site))
     }
 
