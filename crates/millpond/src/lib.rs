@@ -38,6 +38,11 @@ pub use drivers::postgres::native::{
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;
 
+#[cfg(feature = "sqlite")]
+pub use drivers::sqlite::native::{Sqlite, SqliteConn, SqliteExecutor, SqlitePool, SqliteTx};
+#[cfg(feature = "sqlite")]
+pub use rusqlite;
+
 /// The examples in the manual, so that they are compiled.
 #[cfg(all(doctest, feature = "postgres", feature = "sqlite"))]
 mod manual {

@@ -42,6 +42,7 @@ macro_rules! portable_view {
 }
 
 portable_view!("postgres", crate::drivers::postgres::native::PgPool);
+portable_view!("sqlite", crate::drivers::sqlite::native::SqlitePool);
 
 impl Api for Portable {
     type Row = Row;

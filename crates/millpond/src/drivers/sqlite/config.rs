@@ -7,8 +7,6 @@ use crate::drivers::url;
 use crate::error::{Error, Result};
 use crate::sql::driver::{Dialect, is_pool_parameter};
 
-const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// What a pragma may be set to. SQLite takes a misspelt value for some default, without a word.
 enum Takes {
     Flag,
@@ -57,7 +55,7 @@ pub(super) struct Config {
     pub journal_mode: Option<String>,
     /// The other pragmas. Names and values are checked, and so are safe to put in SQL.
     pub pragmas: Vec<(&'static str, String)>,
-    pub busy_timeout: Duration,
+    pub busy_timeout: Option<Duration>,
     pub inline_reads: bool,
 }
 
@@ -81,7 +79,7 @@ impl Config {
             vfs: None,
             journal_mode: None,
             pragmas: Vec::new(),
-            busy_timeout: BUSY_TIMEOUT,
+            busy_timeout: None,
             inline_reads: true,
         };
 
@@ -134,10 +132,10 @@ impl Config {
             "vfs" => self.vfs = Some(value.to_owned()),
             "busy_timeout" => {
                 let millis = value.parse().map(Duration::from_millis);
-                self.busy_timeout =
-                    millis.or_else(|_| humantime::parse_duration(value)).map_err(|_| {
-                        Error::config("busy_timeout must be milliseconds, or a time such as 5s")
-                    })?;
+                let time = millis.or_else(|_| humantime::parse_duration(value)).map_err(|_| {
+                    Error::config("busy_timeout must be milliseconds, or a time such as 5s")
+                })?;
+                self.busy_timeout = Some(time);
             }
             _ => match pragma(key, value)? {
                 ("journal_mode", mode) => self.journal_mode = Some(mode),

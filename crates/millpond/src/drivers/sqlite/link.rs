@@ -22,6 +22,7 @@ use crate::sql::driver::{
     BoxFuture, Call, Canceller, Control, Done, Link, Prepared, Restored, Status, Text,
 };
 use crate::sql::options::TxOptions;
+use crate::sql::source::Access;
 use crate::value::{Row, Value};
 
 /// A job's result, or its panic. It is there by the time that the session is back.
@@ -67,19 +68,22 @@ impl SqliteLink {
         self.session = Parked::Here(session);
     }
 
-    /// Runs `f` on the connection, on another thread. A panic in it breaks the link and resumes in
-    /// the caller. The authorizer, the busy and progress handlers and the commit and update hooks
-    /// are the pool's, and are put back afterwards.
-    pub(crate) fn interact<T: Send + 'static>(
+    /// Takes `f` and runs it on the connection, on another thread. A panic in it breaks the link
+    /// and resumes in the caller. The authorizer, the busy and progress handlers and the commit and
+    /// update hooks are the pool's, and are put back afterwards.
+    pub(super) async fn lend<T: Send + 'static>(
         &mut self,
-        f: impl FnOnce(&mut rusqlite::Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> BoxFuture<'_, Result<T>> {
-        Box::pin(async move {
-            self.arm(Stop::ByFlag).await?;
-            let outcome = self.start(self.on_pool(), move |session| session.lend(f));
-            self.session.back().await;
-            outcome.await.map_err(|_| lost())?.unwrap_or_else(|panic| resume_unwind(panic))
-        })
+        access: Access,
+        f: &mut Option<
+            impl FnOnce(&mut rusqlite::Connection) -> rusqlite::Result<T> + Send + 'static,
+        >,
+    ) -> Result<T> {
+        self.arm(if access == Access::Read { Stop::ByInterrupt } else { Stop::ByFlag }).await?;
+        let f = f.take();
+        let outcome =
+            self.start(self.on_pool(), move |session| session.lend(access, f.ok_or_else(lost)?));
+        self.session.back().await;
+        outcome.await.map_err(|_| lost())?.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     fn runtime(&self) -> Handle {

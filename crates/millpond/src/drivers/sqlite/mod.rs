@@ -3,9 +3,12 @@
 mod config;
 mod cursor;
 mod error;
+mod lend;
 mod link;
+pub(crate) mod native;
 mod open;
 mod plan;
+mod pulse;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -14,7 +17,7 @@ mod watch;
 use std::sync::Arc;
 
 use self::config::Config;
-pub(crate) use self::link::SqliteLink;
+use self::link::SqliteLink;
 use self::open::Database;
 use self::watch::Watch;
 use crate::error::{Error, ErrorKind, Result};
@@ -40,7 +43,7 @@ impl Driver for SqliteDriver {
 
     fn connect(&self, dial: Dial) -> BoxFuture<'_, Result<Box<dyn Link>>> {
         Box::pin(async move {
-            let watch = Watch::new(self.0.config.busy_timeout);
+            let watch = Watch::new(self.0.config.busy_timeout, self.0.pulse.clone());
             // The link comes first, so that dropping this future ends a wait for a lock.
             let mut link = SqliteLink::new(watch.clone(), self.0.config.inline_reads);
             watch.arm(None);

@@ -10,6 +10,7 @@ use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags};
 
 use super::config::Config;
 use super::error::translate;
+use super::pulse::Pulse;
 use super::session::Session;
 use super::watch::Watch;
 use crate::error::{Error, ErrorKind, Result};
@@ -17,6 +18,8 @@ use crate::error::{Error, ErrorKind, Result};
 /// What a pool's connections have in common.
 pub(super) struct Database {
     pub config: Config,
+    /// Only for a database in memory.
+    pub pulse: Option<Arc<Pulse>>,
     /// Tells this database in memory from those of other pools.
     id: u64,
     /// A database in memory vanishes with its last connection, so one is held here.
@@ -26,7 +29,8 @@ pub(super) struct Database {
 impl Database {
     pub(super) fn new(config: Config) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self { config, id: NEXT_ID.fetch_add(1, Relaxed), anchor: Mutex::new(None) }
+        let pulse = config.path.is_none().then(|| Arc::new(Pulse::new()));
+        Self { config, pulse, id: NEXT_ID.fetch_add(1, Relaxed), anchor: Mutex::new(None) }
     }
 
     pub(super) fn open(&self, watch: Arc<Watch>, cache_capacity: usize) -> Result<Box<Session>> {

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use rusqlite::Statement;
 use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::{Connection, Statement};
 
 use super::error::translate;
 use crate::error::{Error, Result};
@@ -15,12 +15,20 @@ use crate::value::{Cell, Column, Row, Value};
 /// How long a read may hold up the async thread: about what a trip to another thread costs.
 pub(super) const BUDGET: Duration = Duration::from_micros(50);
 
+/// Functions whose time follows the length of their arguments, and that fail on too long a result.
+const QUICK_FUNCTIONS: &[&str] = &[
+    "abs", "avg", "count", "length", "lower", "max", "min", "nullif", "round", "substr", "sum",
+    "total", "typeof", "upper",
+];
+
 pub(super) struct Plan {
     pub sql: Arc<str>,
     /// SQLite itself finds that the statement writes nothing.
     pub read_only: bool,
     /// It is an `INSERT`, `UPDATE` or `DELETE`. After any other, SQLite's count is an older one's.
     pub counts_rows: bool,
+    /// It is a query with no single instruction that may take long.
+    pub interruptible: bool,
     /// For each of SQLite's placeholders, the position of its parameter.
     positions: Vec<usize>,
     parameter_count: usize,
@@ -31,13 +39,20 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn new(sql: Arc<str>, statement: &Statement) -> Result<Self> {
+    pub(super) fn new(
+        sql: Arc<str>,
+        statement: &Statement,
+        connection: &Connection,
+    ) -> Result<Self> {
         let positions = positions(statement)?;
         let verb = first_word(&sql);
         let is_dml = ["insert", "replace", "update", "delete", "with"]
             .iter()
             .any(|word| word.eq_ignore_ascii_case(verb));
+        let is_query = statement.readonly()
+            && ["select", "values", "with"].iter().any(|word| word.eq_ignore_ascii_case(verb));
         Ok(Self {
+            interruptible: is_query && has_short_steps(connection, &sql).unwrap_or(false),
             read_only: statement.readonly(),
             counts_rows: is_dml && !statement.readonly(),
             parameter_count: positions.iter().max().map_or(0, |last| last + 1),
@@ -49,7 +64,7 @@ impl Plan {
     }
 
     pub(super) fn is_fast(&self) -> bool {
-        self.owed.load(Relaxed) == 0
+        self.interruptible && self.owed.load(Relaxed) == 0
     }
 
     pub(super) fn record(&self, elapsed: Duration) {
@@ -93,6 +108,27 @@ impl Plan {
         }
         known.clone()
     }
+}
+
+/// SQLite looks for an interrupt only between instructions. One of them can count a whole table,
+/// search a virtual one, or call a function that takes any time.
+fn has_short_steps(connection: &Connection, sql: &str) -> rusqlite::Result<bool> {
+    let mut listing = connection.prepare(&format!("EXPLAIN {sql}"))?;
+    let mut instructions = listing.raw_query();
+    while let Some(instruction) = instructions.next()? {
+        let is_short = match instruction.get_ref("opcode")?.as_str()? {
+            "Count" | "VOpen" => false,
+            "Function" | "PureFunc" | "AggStep" => {
+                let call = instruction.get_ref("p4")?.as_str()?;
+                call.split_once('(').is_some_and(|(name, _)| QUICK_FUNCTIONS.contains(&name))
+            }
+            _ => true,
+        };
+        if !is_short {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// A copy of `row`, and about how many bytes it takes.

@@ -1,52 +1,68 @@
 //! The work done on a connection. Everything here blocks, except `read_in_place`.
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
 use rusqlite::fallible_iterator::FallibleIterator;
+use rusqlite::limits::Limit;
 use rusqlite::{Batch, Connection, Statement};
 
 use super::error::{cancelled, translate};
+use super::lend::Registered;
 use super::plan::{BUDGET, Plan, read_row};
 use super::watch::Watch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sql::driver::Done;
 use crate::value::{Row, Value};
 
+/// The longest text or blob that a read in place handles. SQLite cannot be interrupted within one.
+const IN_PLACE_BYTES: i32 = 64 << 10;
+
 /// Takes each row with its size, and breaks when it wants no more.
 pub(super) type Sink<'a> = &'a mut dyn FnMut(Row, usize) -> ControlFlow<()>;
 
 pub(super) struct Session {
     pub connection: Connection,
-    watch: Arc<Watch>,
-    cache_capacity: usize,
+    pub watch: Arc<Watch>,
+    pub cache_capacity: usize,
     /// The open transaction is read-only. SQLite's `query_only` would do, but setting it makes
     /// every statement compile anew.
-    refuses_writes: bool,
+    pub refuses_writes: bool,
+    /// The pool, and not the user, has turned `query_only` on.
+    pub guarded: Cell<bool>,
+    /// As of the last closure.
+    pub registered: Option<Registered>,
     /// The connection must not be used again.
     pub broken: bool,
 }
 
 impl Session {
     pub(super) fn new(connection: Connection, watch: Arc<Watch>, cache_capacity: usize) -> Self {
-        Self { connection, watch, cache_capacity, refuses_writes: false, broken: false }
+        Self {
+            connection,
+            watch,
+            cache_capacity,
+            refuses_writes: false,
+            guarded: Cell::new(false),
+            registered: None,
+            broken: false,
+        }
     }
 
     /// Wraps each job: heeds a stop that came first, and leaves the watch ready for the next.
     pub(super) fn job<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let outcome = if self.watch.is_stopped() { Err(cancelled()) } else { work(self) };
-        let stopped = self.watch.is_stopped();
+        let outcome = outcome.inspect(|_| self.watch.beat());
+        let outcome = outcome.map_err(|error| self.watch.explain(error));
         self.watch.disarm();
         self.refuses_writes &= !self.connection.is_autocommit();
         if self.watch.take_saw_setter() {
             self.broken |= self.watch.restore(&mut self.connection).is_err();
         }
-        match outcome {
-            Err(error) if stopped && error.kind() == ErrorKind::LockTimeout => Err(cancelled()),
-            outcome => outcome,
-        }
+        outcome
     }
 
     pub(super) fn prepare(&self, sql: Arc<str>) -> Result<Plan> {
@@ -64,7 +80,7 @@ impl Session {
                 rusqlite::Error::Empty => Error::misuse("the SQL holds no statement"),
                 error => translate(error),
             })?;
-            let plan = Plan::new(sql.clone(), &statement);
+            let plan = Plan::new(sql.clone(), &statement, &self.connection);
             if self.watch.take_saw_setter() {
                 statement.discard();
             }
@@ -80,6 +96,9 @@ impl Session {
         cached: bool,
         sink: Option<Sink>,
     ) -> Result<Done> {
+        if !plan.interruptible {
+            self.unguard().map_err(translate)?;
+        }
         let mut statement = self.connection.prepare_cached(&plan.sql).map_err(translate)?;
         if plan.counts_rows {
             self.watch.before_insert(self.connection.last_insert_rowid());
@@ -134,11 +153,17 @@ impl Session {
         let started = Instant::now();
         // rusqlite panics on a column name that is not UTF-8.
         let read = AssertUnwindSafe(|| self.collect(plan, params, true, wanted, started));
-        self.watch.until(started + BUDGET, || catch_unwind(read)).ok()?.ok()
+        let limit = |bytes| self.connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, bytes).ok();
+        let usual = limit(IN_PLACE_BYTES)?;
+        limit(usual.min(IN_PLACE_BYTES));
+        let outcome = self.watch.until(started + BUDGET, || catch_unwind(read));
+        limit(usual);
+        outcome.ok()?.ok()
     }
 
     pub(super) fn script(&mut self, sql: &str) -> Result<()> {
         refuse_nul(sql)?;
+        self.unguard().map_err(translate)?;
         let mut batch = Batch::new(&self.connection, sql);
         while let Some(mut statement) = batch.next().map_err(translate)? {
             if self.watch.is_stopped() {
@@ -166,31 +191,6 @@ impl Session {
         if !self.connection.is_autocommit() {
             self.broken |= self.script(sql).is_err();
         }
-    }
-
-    /// Lends the connection to a borrower's closure.
-    pub(super) fn lend<T>(
-        &mut self,
-        borrower: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
-    ) -> Result<T> {
-        let guarded = self.refuses_writes && !self.set_query_only(true).map_err(translate)?;
-        let outcome = borrower(&mut self.connection);
-        self.watch.disarm();
-        self.watch.take_saw_setter();
-        self.connection.set_prepared_statement_cache_capacity(self.cache_capacity);
-        self.broken |= self.connection.is_busy()
-            || self.watch.restore(&mut self.connection).is_err()
-            || (guarded && self.set_query_only(false).is_err());
-        outcome.map_err(translate)
-    }
-
-    /// Returns the earlier setting.
-    fn set_query_only(&self, on: bool) -> rusqlite::Result<bool> {
-        let changed = self.watch.changed();
-        let before = self.connection.pragma_query_value(None, "query_only", |row| row.get(0))?;
-        self.connection.pragma_update(None, "query_only", on)?;
-        self.watch.set_changed(changed);
-        Ok(before)
     }
 
     fn admit(&self, statement: &Statement) -> Result<()> {

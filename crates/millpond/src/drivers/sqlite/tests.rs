@@ -390,6 +390,15 @@ async fn a_cursor_streams_stops_and_reports_a_late_error() {
     assert_eq!(number(&mut link, "SELECT count(*) FROM t").await, 9000);
 }
 
+impl SqliteLink {
+    async fn interact<T: Send + 'static>(
+        &mut self,
+        f: impl FnOnce(&mut rusqlite::Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.lend(crate::sql::source::Access::Write, &mut Some(f)).await
+    }
+}
+
 #[tokio::test]
 async fn raw_access_that_sets_state_is_seen() {
     for (sql, changes) in [

@@ -9,11 +9,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rusqlite::hooks::{Action, AuthAction, AuthContext, Authorization, TransactionOperation};
-use rusqlite::{Connection, InterruptHandle};
+use rusqlite::{Connection, InterruptHandle, ffi};
 
-use crate::error::Result;
+use super::error::cancelled;
+use super::pulse::{self, Pulse};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sql::driver::{BoxFuture, Canceller};
 
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many of SQLite's instructions pass between looks at the flag.
 const STRIDE: i32 = 200;
 /// SQLite calls the progress handler once more after a commit, and would report the committed
@@ -31,6 +34,12 @@ pub(super) struct Watch {
     stopped: AtomicBool,
     committing: AtomicBool,
     grace: AtomicU32,
+    /// A closure has the connection. Once stopped it may neither compile nor commit, since a loop
+    /// of short statements never reaches the progress handler.
+    lent: AtomicBool,
+    pulse: Option<Arc<Pulse>>,
+    /// The user has chosen how long to wait for a lock.
+    busy_chosen: AtomicBool,
     busy_millis: AtomicU64,
     epoch: Instant,
     /// While a read runs in place: when it must give way, in nanoseconds after `epoch`. Else zero.
@@ -40,6 +49,7 @@ pub(super) struct Watch {
     /// Merely compiling a pragma applies it, so while this is set, setters compile to nothing.
     checking: AtomicBool,
     saw_setter: AtomicBool,
+    saw_function: AtomicBool,
     saw_anything: AtomicBool,
     /// The last row id before the statement, and whether the statement inserted the same one.
     old_rowid: AtomicI64,
@@ -50,18 +60,23 @@ pub(super) struct Watch {
 struct Armed(Option<InterruptHandle>);
 
 impl Watch {
-    pub(super) fn new(busy_timeout: Duration) -> Arc<Self> {
+    pub(super) fn new(busy_timeout: Option<Duration>, pulse: Option<Arc<Pulse>>) -> Arc<Self> {
+        let millis = busy_timeout.unwrap_or(BUSY_TIMEOUT).as_millis();
         Arc::new(Self {
             armed: Mutex::new(None),
             stopped: false.into(),
             committing: false.into(),
             grace: 0.into(),
-            busy_millis: u64::try_from(busy_timeout.as_millis()).unwrap_or(u64::MAX).into(),
+            lent: false.into(),
+            pulse,
+            busy_chosen: busy_timeout.is_some().into(),
+            busy_millis: u64::try_from(millis).unwrap_or(u64::MAX).into(),
             epoch: Instant::now(),
             give_way_at: 0.into(),
             changed: false.into(),
             checking: false.into(),
             saw_setter: false.into(),
+            saw_function: false.into(),
             saw_anything: false.into(),
             old_rowid: 0.into(),
             rowid_reused: false.into(),
@@ -82,6 +97,7 @@ impl Watch {
             connection.pragma_query_value(None, "busy_timeout", |row| row.get::<_, u32>(0));
         if let Ok(millis @ 1..) = millis {
             self.busy_millis.store(millis.into(), Relaxed);
+            self.busy_chosen.store(true, Relaxed);
             self.set_changed(true);
         }
         // Setting the authorizer makes SQLite compile every statement anew, so spare that.
@@ -105,7 +121,7 @@ impl Watch {
         let watch = self.clone();
         connection.commit_hook(Some(move || {
             watch.grace.store(GRACE, Relaxed);
-            false
+            watch.closure_is_stopped()
         }))?;
         let watch = self.clone();
         connection.update_hook(Some(move |action, _: &str, _: &str, rowid| {
@@ -127,6 +143,36 @@ impl Watch {
         self.stopped.store(false, SeqCst);
         self.committing.store(false, Relaxed);
         self.grace.store(0, Relaxed);
+        self.lent.store(false, Relaxed);
+    }
+
+    /// The rest of the job is a borrower's closure.
+    pub(super) fn lend(&self) {
+        self.lent.store(true, Relaxed);
+        self.saw_function.store(false, Relaxed);
+    }
+
+    fn closure_is_stopped(&self) -> bool {
+        self.lent.load(Relaxed) && self.is_stopped()
+    }
+
+    /// Names the true cause of an error that a callback brought about.
+    pub(super) fn explain(&self, error: Error) -> Error {
+        let code = error.code().and_then(|code| code.parse().ok());
+        let vetoed = matches!(code, Some(ffi::SQLITE_AUTH | ffi::SQLITE_CONSTRAINT_COMMITHOOK));
+        let locked = error.kind() == ErrorKind::LockTimeout;
+        if (vetoed || locked) && self.is_stopped() {
+            cancelled()
+        } else if locked && self.pulse.is_some() {
+            error.reworded(ErrorKind::LockTimeout, pulse::REMEDY.into())
+        } else {
+            error
+        }
+    }
+
+    /// Notes that this connection is getting on with its work.
+    pub(super) fn beat(&self) {
+        self.pulse.iter().for_each(|pulse| pulse.beat());
     }
 
     pub(super) fn stop(&self) {
@@ -157,6 +203,7 @@ impl Watch {
     }
 
     fn should_interrupt(&self) -> bool {
+        self.beat();
         match (self.give_way_at.load(Relaxed), self.grace.load(Relaxed)) {
             (0, 0) => self.is_stopped() && !self.committing.load(Relaxed),
             (0, grace) => {
@@ -170,8 +217,10 @@ impl Watch {
     /// Sleeps a little, unless it is time to give up on a lock wanted `since` then.
     pub(super) fn wait_for_lock(&self, since: Instant) -> bool {
         let waited = since.elapsed();
+        let is_stuck = self.pulse.as_ref().is_some_and(|pulse| pulse.is_stuck(since));
         let give_up = self.give_way_at.load(Relaxed) != 0
             || (self.is_stopped() && !self.committing.load(Relaxed))
+            || (is_stuck && !self.busy_chosen.load(Relaxed))
             || waited >= Duration::from_millis(self.busy_millis.load(Relaxed));
         if !give_up {
             let pause = (waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(5));
@@ -186,8 +235,11 @@ impl Watch {
         use TransactionOperation::{Begin, Rollback};
 
         self.saw_anything.store(true, Relaxed);
+        if self.closure_is_stopped() {
+            return Authorization::Deny;
+        }
         let commits = matches!(context.action, Transaction { operation } if !matches!(operation, Begin | Rollback));
-        self.committing.store(commits, Relaxed);
+        self.committing.store(commits && !self.lent.load(Relaxed), Relaxed);
         let checking = self.checking.load(Relaxed);
         let changes = match context.action {
             Pragma { pragma_name, pragma_value: Some(_) } => {
@@ -200,6 +252,10 @@ impl Watch {
             // The codes of ATTACH and DETACH, when their operand is not a literal.
             Attach { .. } | Detach { .. } | Unknown { code: 24 | 25, .. } => true,
             Insert { .. } | Delete { .. } => context.database_name == Some("temp"),
+            Function { .. } => {
+                self.saw_function.store(true, Relaxed);
+                false
+            }
             _ => false,
         };
         if changes {
@@ -219,6 +275,11 @@ impl Watch {
     /// Whether a pragma with an argument was compiled since this was last asked.
     pub(super) fn take_saw_setter(&self) -> bool {
         self.saw_setter.swap(false, Relaxed)
+    }
+
+    /// Whether the closure compiled a call of a function.
+    pub(super) fn take_saw_function(&self) -> bool {
+        self.saw_function.swap(false, Relaxed)
     }
 
     pub(super) fn changed(&self) -> bool {

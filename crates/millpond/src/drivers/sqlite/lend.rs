@@ -1,0 +1,102 @@
+//! Lending the connection to a borrower's closure, and finding out what it left behind.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use rusqlite::Connection;
+
+use super::error::translate;
+use super::session::Session;
+use crate::error::{Error, Result};
+use crate::sql::source::Access;
+
+/// Digests of what is registered on a connection, which SQLite reports to no callback.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Registered {
+    functions: u64,
+    collations: u64,
+}
+
+impl Session {
+    pub(super) fn lend<T>(
+        &mut self,
+        access: Access,
+        borrower: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+    ) -> Result<T> {
+        let guard = access == Access::Read || self.refuses_writes;
+        if guard { self.guard() } else { self.unguard() }.map_err(translate)?;
+        let before = match self.registered {
+            Some(known) => known,
+            None => self.list_registered(None).map_err(translate)?,
+        };
+        let outside_transaction = self.connection.is_autocommit();
+
+        self.watch.lend();
+        let outcome = borrower(&mut self.connection).map_err(translate);
+        let outcome = outcome.map_err(|error| self.watch.explain(error));
+        self.watch.disarm();
+
+        self.broken |= self.connection.is_busy() || self.take_back(access, before).is_err();
+        if outside_transaction && !self.connection.is_autocommit() {
+            self.roll_back("ROLLBACK");
+            return outcome.and(Err(Error::misuse(
+                "the closure left a transaction open, which is rolled back: commit it in the closure, or use begin()",
+            )));
+        }
+        outcome
+    }
+
+    fn take_back(&mut self, access: Access, before: Registered) -> rusqlite::Result<()> {
+        // Listing the functions takes longer than a whole lookup, so a read that compiled no
+        // call of one is spared it.
+        let unchanged = !self.watch.take_saw_function() && access == Access::Read;
+        let saw_setter = self.watch.take_saw_setter();
+        self.connection.set_prepared_statement_cache_capacity(self.cache_capacity);
+        self.watch.restore(&mut self.connection)?;
+        if saw_setter {
+            self.unguard()?;
+        }
+        let after = self.list_registered(unchanged.then_some(before.functions))?;
+        self.registered = Some(after);
+        if after != before {
+            self.watch.set_changed(true);
+        }
+        Ok(())
+    }
+
+    fn list_registered(&self, functions: Option<u64>) -> rusqlite::Result<Registered> {
+        let functions = functions.map_or_else(|| self.digest("function_list", 0), Ok)?;
+        Ok(Registered { functions, collations: self.digest("collation_list", 1)? })
+    }
+
+    /// A digest of the names in one column of a pragma's rows, in any order.
+    fn digest(&self, pragma: &str, column: usize) -> rusqlite::Result<u64> {
+        let mut sum = 0_u64;
+        self.connection.pragma_query(None, pragma, |row| {
+            let mut hasher = DefaultHasher::new();
+            row.get_ref(column)?.as_bytes().ok().hash(&mut hasher);
+            sum = sum.wrapping_add(hasher.finish());
+            Ok(())
+        })?;
+        Ok(sum)
+    }
+
+    /// Turns `query_only` on. That makes every statement compile anew, so it stays on until
+    /// something runs that could tell.
+    fn guard(&self) -> rusqlite::Result<()> {
+        let is_on = || self.connection.pragma_query_value(None, "query_only", |row| row.get(0));
+        if self.guarded.get() || is_on()? { Ok(()) } else { self.set_guard(true) }
+    }
+
+    pub(super) fn unguard(&self) -> rusqlite::Result<()> {
+        if self.guarded.get() { self.set_guard(false) } else { Ok(()) }
+    }
+
+    fn set_guard(&self, on: bool) -> rusqlite::Result<()> {
+        let changed = self.watch.changed();
+        self.connection.pragma_update(None, "query_only", on)?;
+        self.guarded.set(on);
+        self.watch.set_changed(changed);
+        self.watch.take_saw_setter();
+        Ok(())
+    }
+}
