@@ -11,13 +11,12 @@ use crate::server::{Database, Kind, PASSWORD, Server, USER};
 const SOCKET: &str = "mysql.sock";
 
 // A commit reaches the operating system but not the disk, which is enough to survive a kill.
-const STORAGE: [&str; 6] = [
+const STORAGE: [&str; 5] = [
     "--innodb-flush-log-at-trx-commit=2",
     "--innodb-flush-method=nosync",
     "--innodb-doublewrite=0",
     "--innodb-use-native-aio=0",
     "--innodb-buffer-pool-size=32M",
-    "--innodb-log-file-size=16M",
 ];
 
 /// A MariaDB server, or Oracle's MySQL when `MILLPOND_MYSQLD` holds the path of its `mysqld`.
@@ -27,6 +26,7 @@ pub struct MySql {
     daemon: Daemon,
     certificates: Certificates,
     port: u16,
+    tls: bool,
 }
 
 impl MySql {
@@ -38,11 +38,20 @@ impl MySql {
 
     /// Starts a server of the caller's own.
     pub fn start() -> Self {
+        Self::start_with(true)
+    }
+
+    /// Starts a server of the caller's own that offers no TLS.
+    pub fn start_without_tls() -> Self {
+        Self::start_with(false)
+    }
+
+    fn start_with(tls: bool) -> Self {
         let daemon = Daemon::new("mysql", "KILL");
         let certificates = Certificates::write(&daemon);
         initialise(&daemon);
-        let port = launch(&daemon, &certificates, None);
-        let server = Self { daemon, certificates, port };
+        let port = launch(&daemon, tls.then_some(&certificates), None);
+        let server = Self { daemon, certificates, port, tls };
         server.sql(&format!(
             "CREATE USER {USER} IDENTIFIED BY '{PASSWORD}';
              CREATE USER {CERTIFICATE_USER} REQUIRE X509;
@@ -92,7 +101,7 @@ impl Server for MySql {
 
     fn restart(&self) {
         self.stop();
-        launch(&self.daemon, &self.certificates, Some(self.port));
+        launch(&self.daemon, self.tls.then_some(&self.certificates), Some(self.port));
     }
 }
 
@@ -109,6 +118,10 @@ fn server_command(daemon: &Daemon, program: &Path) -> Command {
     command.arg("--no-defaults").arg(path_option("datadir", &daemon.folder().join("data")));
     // A starting server deletes the temporary tables that it finds, even another server's.
     command.arg(path_option("tmpdir", daemon.folder())).args(STORAGE);
+    match oracle_mysqld() {
+        Some(_) => command.arg("--innodb-redo-log-capacity=16M"),
+        None => command.arg("--innodb-log-file-size=16M"),
+    };
     command
 }
 
@@ -124,7 +137,7 @@ fn initialise(daemon: &Daemon) {
     };
 }
 
-fn launch(daemon: &Daemon, certificates: &Certificates, port: Option<u16>) -> u16 {
+fn launch(daemon: &Daemon, certificates: Option<&Certificates>, port: Option<u16>) -> u16 {
     let (program, own_options) = match oracle_mysqld() {
         Some(mysqld) => (mysqld, ["--mysqlx=OFF", "--skip-log-bin"]),
         None => (programs::find(&["mariadbd"]), ["--debug-no-sync", "--key-buffer-size=1M"]),
@@ -139,10 +152,16 @@ fn launch(daemon: &Daemon, certificates: &Certificates, port: Option<u16>) -> u1
             "--character-set-server=utf8mb4",
             &format!("--port={port}"),
             &path_option("socket", &daemon.folder().join(SOCKET)),
-            &path_option("ssl-ca", &certificates.ca),
-            &path_option("ssl-cert", &certificates.server_cert),
-            &path_option("ssl-key", &certificates.server_key),
         ]);
+        match certificates {
+            Some(files) => server.args([
+                path_option("ssl-ca", &files.ca),
+                path_option("ssl-cert", &files.server_cert),
+                path_option("ssl-key", &files.server_key),
+            ]),
+            None if oracle_mysqld().is_some() => server.arg("--tls-version="),
+            None => server.arg("--skip-ssl"),
+        };
         server
     };
     let ready = |_| {

@@ -3,6 +3,8 @@
 mod dsn;
 mod keys;
 mod setup;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::path::PathBuf;

@@ -1,6 +1,8 @@
 //! From a [`Config`] to a connection that has logged in.
 
 mod secure;
+#[cfg(test)]
+mod tests;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
