@@ -52,6 +52,8 @@ mod manual {
     struct Queries;
     #[doc = include_str!("../../../docs/settings.md")]
     struct Settings;
+    #[doc = include_str!("../../../docs/sqlite.md")]
+    struct Sqlite;
 }
 
 #[cfg(all(doctest, feature = "postgres"))]

@@ -4,4 +4,5 @@ mod conformance;
 mod connecting;
 mod pg_pool;
 mod safety;
+mod sqlite;
 mod support;
