@@ -3,10 +3,10 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use millpond::{Api, Db, PgPool, SqlPool, Value};
+use millpond::{Api, Db, PgPool, SqlPool, SqlitePool, Value};
 use tokio_postgres::types::ToSql;
 
-use super::Client;
+use super::{Client, rusqlite};
 use crate::harness::Result;
 
 pub async fn filled<A: Api>(url: &str, size: usize) -> Result<SqlPool<A>> {
@@ -17,25 +17,51 @@ pub async fn filled<A: Api>(url: &str, size: usize) -> Result<SqlPool<A>> {
     Ok(pool)
 }
 
-impl Client for Db {
+macro_rules! portable_client {
+    ($pool:ty) => {
+        impl Client for $pool {
+            async fn open(url: &str, size: usize) -> Result<Self> {
+                filled(url, size).await
+            }
+
+            async fn fetch(&self, sql: &'static str, ids: &[i64]) -> Result<usize> {
+                let rows = self
+                    .query(sql, ids.iter().copied().map(Value::from).collect::<Vec<_>>())
+                    .await?;
+                for row in &rows {
+                    black_box((row.get::<i64>(0)?, row.get::<String>(1)?));
+                }
+                Ok(rows.len())
+            }
+
+            async fn transact(&self, read: &'static str, write: &'static str, id: i64) -> Result {
+                let mut tx = self.begin().await?;
+                tx.query_one(read, (id,)).await?;
+                tx.execute(write, (id,)).await?;
+                Ok(tx.commit().await?)
+            }
+        }
+    };
+}
+
+portable_client!(Db);
+portable_client!(SqlitePool);
+
+/// An [`SqlitePool`] used through `read` and `write`.
+pub struct Closures(SqlitePool);
+
+impl Client for Closures {
     async fn open(url: &str, size: usize) -> Result<Self> {
-        filled(url, size).await
+        filled(url, size).await.map(Self)
     }
 
     async fn fetch(&self, sql: &'static str, ids: &[i64]) -> Result<usize> {
-        let rows =
-            self.query(sql, ids.iter().copied().map(Value::from).collect::<Vec<_>>()).await?;
-        for row in &rows {
-            black_box((row.get::<i64>(0)?, row.get::<String>(1)?));
-        }
-        Ok(rows.len())
+        let ids = ids.to_vec();
+        Ok(self.0.read(move |connection| rusqlite::fetch(connection, sql, &ids)).await?)
     }
 
     async fn transact(&self, read: &'static str, write: &'static str, id: i64) -> Result {
-        let mut tx = self.begin().await?;
-        tx.query_one(read, (id,)).await?;
-        tx.execute(write, (id,)).await?;
-        Ok(tx.commit().await?)
+        Ok(self.0.write(move |connection| rusqlite::transact(connection, read, write, id)).await?)
     }
 }
 

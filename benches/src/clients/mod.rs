@@ -2,6 +2,7 @@
 
 pub mod deadpool;
 pub mod millpond;
+pub mod rusqlite;
 pub mod sqlx;
 
 use crate::harness::Result;

@@ -42,3 +42,5 @@ macro_rules! client {
 }
 
 client!(sqlx::Postgres);
+client!(sqlx::MySql);
+client!(sqlx::Sqlite);

@@ -3,6 +3,7 @@
 mod acquire;
 mod copy;
 mod postgres;
+mod sqlite;
 mod stream;
 
 use crate::harness::{Effort, Result};
@@ -15,4 +16,5 @@ pub const ALL: &[(&str, Run)] = &[
     ("acquire", acquire::run),
     ("postgres", postgres::run),
     ("copy", copy::run),
+    ("sqlite", sqlite::run),
 ];
