@@ -3,9 +3,10 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use millpond::{Api, Db, PgPool, SqlPool, SqlitePool, Value};
+use millpond::{Api, Db, MySqlPool, PgPool, SqlPool, SqlitePool, Value};
 use tokio_postgres::types::ToSql;
 
+use super::mysql_async::{mysql_params, read_mysql_rows};
 use super::{Client, rusqlite};
 use crate::harness::Result;
 
@@ -89,6 +90,23 @@ impl Client for PgPool {
         let mut tx = self.begin().await?;
         tx.query_one(read, &[&id]).await?;
         tx.execute(write, &[&id]).await?;
+        Ok(tx.commit().await?)
+    }
+}
+
+impl Client for MySqlPool {
+    async fn open(url: &str, size: usize) -> Result<Self> {
+        filled(url, size).await
+    }
+
+    async fn fetch(&self, sql: &'static str, ids: &[i64]) -> Result<usize> {
+        read_mysql_rows(&self.query(sql, mysql_params(ids)).await?)
+    }
+
+    async fn transact(&self, read: &'static str, write: &'static str, id: i64) -> Result {
+        let mut tx = self.begin().await?;
+        tx.query_one(read, (id,)).await?;
+        tx.execute(write, (id,)).await?;
         Ok(tx.commit().await?)
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod deadpool;
 pub mod millpond;
+pub mod mysql_async;
 pub mod rusqlite;
 pub mod sqlx;
 

@@ -2,6 +2,7 @@
 
 mod acquire;
 mod copy;
+mod mysql;
 mod postgres;
 mod sqlite;
 mod stream;
@@ -16,5 +17,6 @@ pub const ALL: &[(&str, Run)] = &[
     ("acquire", acquire::run),
     ("postgres", postgres::run),
     ("copy", copy::run),
+    ("mysql", mysql::run),
     ("sqlite", sqlite::run),
 ];
