@@ -38,6 +38,11 @@ pub use drivers::postgres::native::{
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;
 
+#[cfg(feature = "mysql")]
+pub use drivers::mysql::native::{MySql, MySqlConn, MySqlExecutor, MySqlPool, MySqlTx};
+#[cfg(feature = "mysql")]
+pub use mysql_async;
+
 #[cfg(feature = "sqlite")]
 pub use drivers::sqlite::native::{Sqlite, SqliteConn, SqliteExecutor, SqlitePool, SqliteTx};
 #[cfg(feature = "sqlite")]

@@ -3,7 +3,7 @@
 use std::task::{Context, Poll};
 
 use crate::drivers::url::dialect_of;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::sql::driver::{BoxFuture, Call, Dialect, Done, Driver, Link, Located};
 use crate::sql::handles::{SqlBuilder, SqlConn, SqlPool, SqlTx, define_api};
 use crate::sql::work::{Api, Bound};
@@ -42,6 +42,7 @@ macro_rules! portable_view {
 }
 
 portable_view!("postgres", crate::drivers::postgres::native::PgPool);
+portable_view!("mysql", crate::drivers::mysql::native::MySqlPool);
 portable_view!("sqlite", crate::drivers::sqlite::native::SqlitePool);
 
 impl Api for Portable {
@@ -49,23 +50,30 @@ impl Api for Portable {
 
     fn locate(url: &str, create_if_missing: bool) -> Result<Located> {
         let _ = create_if_missing;
-        let feature = match dialect_of(url)? {
+        match dialect_of(url)? {
             #[cfg(feature = "postgres")]
-            Dialect::Postgres => return crate::drivers::postgres::locate(url),
+            Dialect::Postgres => crate::drivers::postgres::locate(url),
             #[cfg(not(feature = "postgres"))]
-            Dialect::Postgres => "postgres",
-            Dialect::MySql => "mysql",
+            Dialect::Postgres => Err(needs_feature("postgres")),
+            #[cfg(feature = "mysql")]
+            Dialect::MySql => crate::drivers::mysql::locate(url),
+            #[cfg(not(feature = "mysql"))]
+            Dialect::MySql => Err(needs_feature("mysql")),
             #[cfg(feature = "sqlite")]
-            Dialect::Sqlite => return crate::drivers::sqlite::locate(url, create_if_missing),
+            Dialect::Sqlite => crate::drivers::sqlite::locate(url, create_if_missing),
             #[cfg(not(feature = "sqlite"))]
-            Dialect::Sqlite => "sqlite",
-        };
-        Err(Error::config(format!("this URL needs millpond's {feature:?} feature")))
+            Dialect::Sqlite => Err(needs_feature("sqlite")),
+        }
     }
 
     fn poll_row(link: &mut dyn Link, cx: &mut Context<'_>) -> Poll<Option<Result<Row>>> {
         link.poll_row(cx)
     }
+}
+
+#[cfg(not(all(feature = "postgres", feature = "mysql", feature = "sqlite")))]
+fn needs_feature(feature: &str) -> crate::Error {
+    crate::Error::config(format!("this URL needs millpond's {feature:?} feature"))
 }
 
 impl Bound<Row> for Vec<Value> {

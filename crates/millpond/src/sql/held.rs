@@ -116,6 +116,15 @@ impl Held {
         &mut *session.wire.link
     }
 
+    /// Like [`Self::raw`], for a link that can be lent only with nothing in flight.
+    #[cfg(feature = "mysql")]
+    pub(crate) async fn raw_when_ready(&mut self) -> Result<&mut dyn Link> {
+        let deadline = self.next_deadline();
+        let status = self.ready(deadline).await?;
+        self.session().tx.check(status)?;
+        Ok(self.raw())
+    }
+
     pub(super) fn report(&mut self, activity: Activity) {
         self.lease().inspect(|lease| lease.report(activity));
         self.session().turn.as_ref().inspect(|turn| turn.report(activity));

@@ -26,7 +26,7 @@ pub struct Text {
 
 /// The texts that a pool has seen lately.
 pub struct Texts {
-    dialect: Dialect,
+    pub(super) dialect: Dialect,
     trusted: Vec<String>,
     known: Cache<Arc<str>, Arc<Text>, ByLength>,
     next_id: AtomicU64,

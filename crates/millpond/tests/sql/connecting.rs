@@ -7,7 +7,7 @@ use testkit::{Postgres, Server};
 
 use crate::support::{Fixture, PATIENCE, fails, on};
 
-on!([postgres] { a_wrong_password_fails_at_once_and_is_not_shown, a_hook_follows_a_changed_password });
+on!([postgres, mysql] { a_wrong_password_fails_at_once_and_is_not_shown, a_hook_follows_a_changed_password });
 
 fn with_login(on: &Fixture, user: &str, password: &str) -> String {
     let (scheme, _) = on.url.split_once("://").unwrap();

@@ -2,6 +2,7 @@
 
 mod conformance;
 mod connecting;
+mod mysql;
 mod pg_pool;
 mod safety;
 mod sqlite;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millpond::{Db, Dialect, Error, ErrorKind, Portable, SqlBuilder};
-use testkit::{Database, FaultProxy, PgBouncer, PoolMode, Postgres, Server};
+use testkit::{Database, FaultProxy, MySql, PgBouncer, PoolMode, Postgres, Server};
 
 /// Longer than any test should take, for a statement that has to be stopped.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -54,6 +54,10 @@ impl Fixture {
 
     pub fn postgres() -> Self {
         Self::on(Postgres::shared(), Dialect::Postgres)
+    }
+
+    pub fn mysql() -> Self {
+        Self::on(MySql::shared(), Dialect::MySql)
     }
 
     pub fn pgbouncer() -> Self {
@@ -164,7 +168,7 @@ impl Fixture {
                 ),
             ],
             Dialect::MySql => &[
-                ("SET @tenant = 7", "SELECT CONCAT('is ', COALESCE(@tenant, ''))"),
+                ("SET @tenant = 7", "SELECT CONCAT('is ', COALESCE(@tenant + 0, 0))"),
                 ("SET SESSION lock_wait_timeout = 77", "SELECT CONCAT('is ', @@lock_wait_timeout)"),
                 ("USE mysql", "SELECT DATABASE()"),
                 (
@@ -298,14 +302,14 @@ pub(crate) use on;
 
 macro_rules! on_every_database {
     ($($test:ident),+ $(,)?) => {
-        $crate::support::on!([sqlite, postgres, pgbouncer] { $($test),+ });
+        $crate::support::on!([sqlite, postgres, pgbouncer, mysql] { $($test),+ });
     };
 }
 pub(crate) use on_every_database;
 
 macro_rules! on_every_server {
     ($($test:ident),+ $(,)?) => {
-        $crate::support::on!([postgres, pgbouncer] { $($test),+ });
+        $crate::support::on!([postgres, pgbouncer, mysql] { $($test),+ });
     };
 }
 pub(crate) use on_every_server;

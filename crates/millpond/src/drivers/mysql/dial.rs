@@ -112,11 +112,6 @@ impl Endpoint {
         self.target.has_alternatives()
     }
 
-    /// The database that a session starts in.
-    pub(crate) fn database(&self) -> Option<&str> {
-        self.config.database.as_deref()
-    }
-
     /// One `SET` statement, to run after the login and after each reset.
     pub(crate) fn session_setup(&self) -> &str {
         &self.config.session_setup

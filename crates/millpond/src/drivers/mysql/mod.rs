@@ -1,4 +1,58 @@
 //! MySQL and MariaDB, on mysql_async.
+//!
+//! A [`link`] turns each request into a [`job`], which owns the connection until all of the answer
+//! is read, whether or not the caller still waits.
 
+mod cancel;
 mod config;
 mod dial;
+mod error;
+mod job;
+mod link;
+pub(crate) mod native;
+mod session;
+mod socket;
+mod statement;
+mod values;
+
+use std::sync::Arc;
+
+use self::cancel::KillLine;
+use self::config::Config;
+use self::dial::Dialer;
+use self::link::MySqlLink;
+use crate::error::Result;
+use crate::sql::driver::{BoxFuture, Dial, Dialect, Driver, Link, Located};
+
+/// Reads a MySQL URL or DSN, without connecting.
+pub(crate) fn locate(url: &str) -> Result<Located> {
+    let (config, pool_parameters) = Config::parse(url)?;
+    let (label, dialer) = (config.label(), Dialer::new(config));
+    let driver = MySqlDriver { label, dialer, kill_line: Arc::default() };
+    Ok(Located { driver: Box::new(driver), pool_parameters })
+}
+
+/// Opens connections to one MySQL database.
+struct MySqlDriver {
+    label: String,
+    dialer: Dialer,
+    kill_line: Arc<KillLine>,
+}
+
+impl Driver for MySqlDriver {
+    fn dialect(&self) -> Dialect {
+        Dialect::MySql
+    }
+
+    fn label(&self) -> String {
+        self.label.clone()
+    }
+
+    fn connect(&self, dial: Dial) -> BoxFuture<'_, Result<Box<dyn Link>>> {
+        Box::pin(async move {
+            let (conn, endpoint) = self.dialer.connect(&dial.credentials).await?;
+            let link = MySqlLink::open(conn, endpoint, self.kill_line.clone(), dial.proxy).await?;
+            Ok(Box::new(link) as Box<dyn Link>)
+        })
+    }
+}

@@ -9,7 +9,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::error::Result;
 use crate::pool::Activity;
-use crate::sql::driver::{Class, Effect, Link, Status};
+use crate::sql::driver::{Class, Dialect, Effect, Link, Status};
 use crate::sql::held::{Held, Stakes};
 use crate::value::Row;
 
@@ -56,7 +56,9 @@ impl<'a, R> Rows<'a, R> {
         hold.held().report(Activity::Streaming);
         let in_transaction = hold.held().session().tx.around_last_call;
         let timer = deadline.map(|deadline| Box::pin(sleep_until(deadline)));
-        let writes = !class.read_only && class.effect == Effect::Clean;
+        // On PostgreSQL a failure that is read past aborts the transaction, and so is seen.
+        let failure_shows = hold.held().common().texts.dialect == Dialect::Postgres;
+        let writes = !class.read_only && (class.effect == Effect::Clean || !failure_shows);
         let stakes = Stakes::of(class, in_transaction);
         Self { hold: Some(hold), poll, timer, stakes, in_transaction, writes }
     }

@@ -1,0 +1,101 @@
+//! Setting a session up, and what is asked of the server about it.
+
+use std::time::Duration;
+
+use mysql_async::prelude::{FromRow, Queryable};
+use mysql_async::{Conn, DriverError, Result};
+
+/// Tells one run of one server from every other. `UUID_SHORT` begins with the start time.
+const SERVER: &str = "CONCAT_WS(' ', @@hostname, @@port, @@server_id, UUID_SHORT() >> 24 \
+    /*!50700 , @@server_uuid */)";
+
+/// The active roles as `SET ROLE` takes them, or nothing.
+const ROLE: &str = "CONCAT_WS('', '' /*!80000 , CURRENT_ROLE() */ \
+    /*M! , CONCAT('`', REPLACE(CURRENT_ROLE(), '`', '``'), '`') */)";
+
+/// The driver's defaults, whatever the server's are. The URL's variables override them.
+const DEFAULTS: &str = "SET autocommit = 1, time_zone = '+00:00'";
+
+/// What `COM_RESET_CONNECTION` does not put back.
+#[derive(Clone, Default)]
+pub(super) struct Scope {
+    pub database: Option<Vec<u8>>,
+    pub role: Vec<u8>,
+}
+
+/// What a session is like at login.
+pub(super) struct Login {
+    pub id: u64,
+    /// See [`identity`]. `None` if the server does not tell.
+    pub identity: Option<Vec<u8>>,
+    pub writable: bool,
+    pub scope: Scope,
+    pub wait_timeout: Duration,
+}
+
+/// An expression for the server together with the user and client address of its session `id`.
+pub(super) fn identity(id: impl std::fmt::Display) -> String {
+    format!(
+        "(SELECT CAST(CONCAT_WS(' ', {SERVER}, id, user, host) AS BINARY) \
+         FROM information_schema.processlist WHERE id = {id})"
+    )
+}
+
+/// Runs `before`, which gives no rows, and selects one row, in one round trip.
+pub(super) async fn select<T: FromRow>(conn: &mut Conn, before: &str, columns: &str) -> Result<T> {
+    // The limit overrides `sql_select_limit`.
+    let mut result = conn.query_iter(format!("{before}SELECT {columns} LIMIT 1")).await?;
+    let mut row = result.next().await?;
+    while row.is_none() && !result.is_empty() {
+        row = result.next().await?;
+    }
+    result.drop_result().await?;
+    let row = row.ok_or(DriverError::PacketOutOfOrder)?;
+    T::from_row_opt(row).map_err(|unfit| DriverError::FromRow { row: unfit.0 }.into())
+}
+
+pub(super) async fn log_in(conn: &mut Conn, setup: &str) -> Result<Login> {
+    let before = format!("{DEFAULTS}; {setup}; ");
+    let basics = "CONNECTION_ID(), @@wait_timeout, DATABASE()";
+    let read_only = "CONCAT(@@read_only, @@innodb_read_only \
+        /*M! , @@tx_read_only */ /*!50720 , @@transaction_read_only */)";
+    let all = format!("{basics}, {ROLE}, {read_only}, {}", identity("CONNECTION_ID()"));
+    let (id, seconds, database, role, read_only, identity): (_, _, _, _, String, _) =
+        match select(conn, &before, &all).await {
+            // Other servers that speak the protocol lack some of these.
+            Err(mysql_async::Error::Server(_)) => {
+                select(conn, &before, &format!("{basics}, '', '', NULL")).await?
+            }
+            row => row?,
+        };
+    Ok(Login {
+        id,
+        identity,
+        writable: read_only.trim_start_matches("OFF").bytes().all(|flag| flag == b'0'),
+        scope: Scope { database, role },
+        wait_timeout: Duration::from_secs(seconds),
+    })
+}
+
+/// Returns the session to `login`, and gives its `wait_timeout`, or `None` if it cannot be done.
+pub(super) async fn reset(conn: &mut Conn, setup: &str, login: &Scope) -> Result<Option<Duration>> {
+    if !conn.reset().await? {
+        return Ok(None);
+    }
+    let (before, columns) =
+        (format!("{DEFAULTS}; {setup}; "), format!("@@wait_timeout, DATABASE(), {ROLE}"));
+    let (seconds, database, role): (_, Option<Vec<u8>>, Vec<u8>) =
+        select(conn, &before, &columns).await?;
+    // The role comes first, as it may be what grants the database.
+    if role != login.role {
+        let role = if login.role.is_empty() { b"NONE" } else { &login.role[..] };
+        conn.query_drop([b"SET ROLE ", role].concat()).await?;
+    }
+    if database != login.database {
+        // Nothing unselects a database.
+        let Some(name) = &login.database else { return Ok(None) };
+        let name = String::from_utf8_lossy(name).replace('`', "``");
+        conn.query_drop(format!("USE `{name}`")).await?;
+    }
+    Ok(Some(Duration::from_secs(seconds)))
+}

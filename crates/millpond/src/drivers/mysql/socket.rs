@@ -1,0 +1,81 @@
+//! A second handle on a connection's socket, to notice a hang-up, wait for one, or cause one.
+//!
+//! mysql_async keeps its socket private and reads it only after it has written, so a statement
+//! sent to a closed connection would look like one whose answer was lost. The descriptor shows
+//! only in its `Debug` output. Where it is not found, as on Windows, a dead connection is left to
+//! the pool's ping.
+
+use std::io::ErrorKind::{Interrupted, WouldBlock};
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
+
+use mysql_async::Conn;
+
+/// Cuts the connection when dropped, which also ends mysql_async's draining of it.
+pub(super) struct Socket(Option<socket2::Socket>);
+
+impl Socket {
+    pub fn of(conn: &Conn) -> Self {
+        Self(duplicate(conn))
+    }
+
+    /// For when no answer is due: the server speaks out of turn only to say goodbye.
+    pub fn has_hung_up(&self) -> bool {
+        self.0.as_ref().is_some_and(|socket| {
+            let peeked = socket.peek(&mut [MaybeUninit::uninit()]);
+            !peeked.is_err_and(|error| matches!(error.kind(), WouldBlock | Interrupted))
+        })
+    }
+
+    /// Ends our side, and waits for the server to end its own.
+    pub async fn hang_up(&self) {
+        if let Some(socket) = &self.0
+            && socket.shutdown(Shutdown::Write).is_ok()
+        {
+            let _ = read_to_end(socket).await;
+        }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if let Some(socket) = &self.0 {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+#[cfg(unix)]
+fn duplicate(conn: &Conn) -> Option<socket2::Socket> {
+    use std::os::fd::{AsFd, RawFd};
+
+    let described = format!("{conn:?}");
+    let (stream, _) = described.split_once(" stream: ")?.1.split_once(" options: ")?;
+    let number = |text: &str| text.split([' ', ',']).next()?.parse::<RawFd>().ok();
+    // Borrowing `conn` keeps the descriptor open meanwhile.
+    let copy = filedescriptor::FileDescriptor::dup(&stream.split("fd: ").skip(1).find_map(number)?);
+    let socket = socket2::Socket::from(copy.ok()?.as_fd().try_clone_to_owned().ok()?);
+    (socket.r#type().ok()? == socket2::Type::STREAM && socket.nonblocking().ok()?).then_some(socket)
+}
+
+#[cfg(unix)]
+async fn read_to_end(socket: &socket2::Socket) -> std::io::Result<()> {
+    use std::io::Read;
+    use std::os::fd::AsFd;
+
+    use tokio::io::{Interest, unix::AsyncFd};
+
+    let watched = AsyncFd::with_interest(socket.as_fd(), Interest::READABLE)?;
+    while watched.async_io(Interest::READABLE, |_| (&*socket).read(&mut [0; 4096])).await? > 0 {}
+    Ok(())
+}
+
+#[cfg(not(unix))]
+fn duplicate(_: &Conn) -> Option<socket2::Socket> {
+    None
+}
+
+#[cfg(not(unix))]
+async fn read_to_end(_: &socket2::Socket) -> std::io::Result<()> {
+    Ok(())
+}

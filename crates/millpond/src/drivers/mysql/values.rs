@@ -1,0 +1,144 @@
+//! Between [`Value`]s and mysql_async's.
+
+use std::sync::Arc;
+
+use mysql_async::consts::{ColumnFlags, ColumnType};
+use mysql_async::{Column as NativeColumn, Value as Native};
+
+use crate::error::{Error, Result};
+use crate::value::{Cell, Column, Date, Row, Time, Timestamp, Value};
+
+const BINARY_CHARSET: u16 = 63;
+
+pub(super) fn encode(params: &[Value]) -> Result<Vec<Native>> {
+    let encode = |(index, value)| {
+        parameter(value)
+            .map_err(|why| Error::conversion(format!("cannot send parameter {}: {why}", index + 1)))
+    };
+    params.iter().enumerate().map(encode).collect()
+}
+
+fn parameter(value: &Value) -> Result<Native, &'static str> {
+    let micros = |time: Time| time.nanosecond() / 1000;
+    let moment = |date: Date, (hour, minute, second, micros)| match u16::try_from(date.year()) {
+        Ok(year @ ..=9999) => {
+            Ok(Native::Date(year, date.month(), date.day(), hour, minute, second, micros))
+        }
+        _ => Err("MySQL has only the years from 0 to 9999"),
+    };
+    Ok(match value {
+        Value::Null => Native::NULL,
+        Value::Bool(flag) => Native::Int((*flag).into()),
+        Value::Int(number) => Native::Int(*number),
+        Value::UInt(number) => Native::UInt(*number),
+        Value::Float(number) if number.is_finite() => Native::Double(*number),
+        Value::Float(_) => return Err("MySQL has no NaN or infinity"),
+        Value::Text(text) | Value::Decimal(text) | Value::Json(text) => text.into(),
+        Value::Bytes(bytes) => Native::Bytes(bytes.clone()),
+        Value::Uuid(_) => value.to_string().into(),
+        Value::Date(date) => moment(*date, (0, 0, 0, 0))?,
+        Value::Time(t) => Native::Time(false, 0, t.hour(), t.minute(), t.second(), micros(*t)),
+        Value::Timestamp(at) | Value::TimestampTz(at) => {
+            let time = at.time();
+            moment(at.date(), (time.hour(), time.minute(), time.second(), micros(time)))?
+        }
+        Value::Array(_) => return Err("MySQL has no arrays: write one ? for each element"),
+    })
+}
+
+/// The columns of a result in both forms, made once for all its rows.
+pub(super) struct Layout {
+    native: Arc<[NativeColumn]>,
+    columns: Arc<[Column]>,
+}
+
+impl Layout {
+    pub fn new(native: Arc<[NativeColumn]>) -> Self {
+        let columns = native.iter().map(|c| Column::new(c.name_str(), type_name(c))).collect();
+        Self { native, columns }
+    }
+
+    /// Converts a row, first adapting to its columns: a parameter's type, a changed table or a
+    /// procedure's next result can all alter them.
+    pub fn decode(&mut self, row: mysql_async::Row) -> Row {
+        if !std::ptr::eq(row.columns_ref(), &*self.native) {
+            match row.columns() {
+                same if same == self.native => self.native = same,
+                other => *self = Self::new(other),
+            }
+        }
+        let values = row.unwrap_raw().into_iter().map(|value| value.unwrap_or(Native::NULL));
+        Row::new(self.columns.clone(), values.zip(&*self.native).map(cell).collect())
+    }
+}
+
+fn cell((value, column): (Native, &NativeColumn)) -> Cell {
+    Ok(match value {
+        Native::NULL => Value::Null,
+        Native::Int(number) => Value::Int(number),
+        Native::UInt(number) => number.into(),
+        Native::Float(number) => number.into(),
+        Native::Double(number) => number.into(),
+        Native::Bytes(bytes) => from_bytes(bytes, column),
+        Native::Date(year, month, day, hour, minute, second, micros) => {
+            let date = Date::new(year.into(), month, day).map_err(|_| {
+                format!(
+                    "{year:04}-{month:02}-{day:02} is a zero date or otherwise not in the calendar: \
+                     select it with NULLIF or CAST(.. AS CHAR)"
+                )
+            })?;
+            match column.column_type() {
+                ColumnType::MYSQL_TYPE_DATE | ColumnType::MYSQL_TYPE_NEWDATE => Value::Date(date),
+                _ => Timestamp::new(date, time_of_day(hour, minute, second, micros)?).into(),
+            }
+        }
+        Native::Time(false, 0, hour, minute, second, micros) => {
+            time_of_day(hour, minute, second, micros)?.into()
+        }
+        Native::Time(..) => return Err(NO_TIME_OF_DAY.into()),
+    })
+}
+
+const NO_TIME_OF_DAY: &str = "the time is negative or 24 hours or more, so it is no time of day: \
+    select it with TIME_TO_SEC or CAST(.. AS CHAR)";
+
+fn time_of_day(hour: u8, minute: u8, second: u8, micros: u32) -> Result<Time, &'static str> {
+    Time::new(hour, minute, second, micros.saturating_mul(1000)).map_err(|_| NO_TIME_OF_DAY)
+}
+
+fn from_bytes(bytes: Vec<u8>, column: &NativeColumn) -> Value {
+    let wrap = match column.column_type() {
+        ColumnType::MYSQL_TYPE_DECIMAL | ColumnType::MYSQL_TYPE_NEWDECIMAL => Value::Decimal,
+        ColumnType::MYSQL_TYPE_JSON => Value::Json,
+        ColumnType::MYSQL_TYPE_BIT if bytes.len() <= 8 => {
+            return bytes.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)).into();
+        }
+        _ if column.character_set() == BINARY_CHARSET => return Value::Bytes(bytes),
+        _ => Value::Text,
+    };
+    String::from_utf8(bytes).map_or_else(|error| Value::Bytes(error.into_bytes()), wrap)
+}
+
+fn type_name(column: &NativeColumn) -> String {
+    use ColumnType::*;
+    let (flags, binary) = (column.flags(), column.character_set() == BINARY_CHARSET);
+    let by_charset = |text, bytes| if binary { bytes } else { text };
+    let sign = if flags.contains(ColumnFlags::UNSIGNED_FLAG) { " UNSIGNED" } else { "" };
+    let name = match column.column_type() {
+        MYSQL_TYPE_TINY => return format!("TINYINT{sign}"),
+        MYSQL_TYPE_SHORT => return format!("SMALLINT{sign}"),
+        MYSQL_TYPE_INT24 => return format!("MEDIUMINT{sign}"),
+        MYSQL_TYPE_LONG => return format!("INT{sign}"),
+        MYSQL_TYPE_LONGLONG => return format!("BIGINT{sign}"),
+        MYSQL_TYPE_NEWDECIMAL => "DECIMAL",
+        _ if flags.contains(ColumnFlags::ENUM_FLAG) => "ENUM",
+        _ if flags.contains(ColumnFlags::SET_FLAG) => "SET",
+        MYSQL_TYPE_STRING => by_charset("CHAR", "BINARY"),
+        MYSQL_TYPE_VARCHAR | MYSQL_TYPE_VAR_STRING => by_charset("VARCHAR", "VARBINARY"),
+        MYSQL_TYPE_TINY_BLOB | MYSQL_TYPE_BLOB | MYSQL_TYPE_MEDIUM_BLOB | MYSQL_TYPE_LONG_BLOB => {
+            by_charset("TEXT", "BLOB")
+        }
+        other => return format!("{other:?}").replace("MYSQL_TYPE_", ""),
+    };
+    name.to_owned()
+}
