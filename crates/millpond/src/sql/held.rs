@@ -122,6 +122,7 @@ impl Held {
         let deadline = self.next_deadline();
         let status = self.ready(deadline).await?;
         self.session().tx.check(status)?;
+        self.session().wire.release_state_bound();
         Ok(self.raw())
     }
 
@@ -209,6 +210,9 @@ impl Held {
         } else if users && session.tx.is_open() && class.control != Control::None {
             "this SQL would begin or end a transaction inside one that begin() opened: use commit(), rollback(), or begin() for a savepoint".to_owned()
         } else {
+            if class.effect == Effect::SetsState {
+                session.wire.release_state_bound();
+            }
             session.dirty |= class.effect != Effect::Clean;
             session.used |= users;
             session.wire.meter.statements.add(users.into());

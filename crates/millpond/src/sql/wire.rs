@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hashlink::LruCache;
 
-use super::driver::{Call, Link, Prepared, Text};
+use super::driver::{Call, Dialect, Link, Prepared, Text};
 use super::manager::Common;
 use crate::error::{Error, Result};
 use crate::pool::Meter;
@@ -105,6 +105,14 @@ impl Wire {
     fn release_all(&mut self) {
         for (_, prepared) in self.cache.drain() {
             self.link.release(prepared);
+        }
+    }
+
+    /// For when session state is about to change. MySQL ties a statement to the database and the
+    /// `sql_mode` of its prepare, so after `USE` a cached one would read the former database.
+    pub(super) fn release_state_bound(&mut self) {
+        if self.common.texts.dialect == Dialect::MySql {
+            self.release_all();
         }
     }
 

@@ -153,7 +153,8 @@ impl MySqlLink {
 
     /// Lends the connection, which is lost unless `borrower` runs to its end.
     pub async fn lend<T>(&mut self, borrower: impl AsyncFnOnce(&mut Conn) -> T) -> Result<T> {
-        if self.canceller.has_fired() {
+        // What waits for the next request must not meet what the borrower leaves unread.
+        if self.canceller.has_fired() || !self.released.is_empty() {
             self.ping().await?;
         }
         let Parked::Here(mut line) = std::mem::replace(&mut self.line, Parked::Lost) else {

@@ -24,7 +24,12 @@ async fn a_reset_comes_only_when_needed_and_restores_the_database(on: Fixture) {
     db.transaction(async |tx| tx.query("SELECT * FROM items FOR UPDATE", ()).await).await.unwrap();
     assert_eq!((ids(&db).await, db.stats().resets), (vec![1], resets));
 
-    db.acquire().await.unwrap().script("USE mysql").await.unwrap();
+    let mut conn = db.acquire().await.unwrap();
+    conn.script("USE mysql").await.unwrap();
+    // The statement is cached, and would go on reading the former database.
+    let cached = conn.query("SELECT id FROM items ORDER BY id", ()).await;
+    fails(cached, ErrorKind::Database, &["mysql.items"]);
+    drop(conn);
     assert_eq!((ids(&db).await, db.stats().resets), (vec![1], resets + 1));
     assert_eq!(session_id(&db).await, session);
 }
