@@ -87,6 +87,10 @@ impl<M: Manager> Pool<M> {
         self.acquire_by(Location::caller(), Instant::now().checked_add(limit), None)
     }
 
+    pub(crate) fn acquire_at(&self, site: Site) -> impl Future<Output = Result<Lease<M>>> + Send {
+        self.shared.acquire(site, None)
+    }
+
     pub(crate) async fn acquire_by(
         &self,
         site: Site,

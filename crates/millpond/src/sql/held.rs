@@ -36,15 +36,21 @@ enum Owner {
 const SEATED: &str = "a connection is leased only with its session in place";
 
 /// Of two deadlines, the one that comes first.
+#[inline]
 pub(super) fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
-    a.into_iter().chain(b).min()
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        _ => a.or(b),
+    }
 }
 
+#[inline]
 pub(super) fn from_now(limit: Option<Duration>) -> Option<Instant> {
     limit.and_then(|limit| Instant::now().checked_add(limit))
 }
 
 impl Held {
+    #[inline]
     pub(super) fn leased(lease: Lease<SqlManager>, turn: Option<Turn>, site: Site) -> Self {
         let mut held = Self { owner: Owner::Leased(lease), deadline: None, next_limit: None };
         if let Owner::Leased(lease) = &mut held.owner {
@@ -84,6 +90,7 @@ impl Held {
         }
     }
 
+    #[inline]
     pub(super) fn lease(&self) -> Option<&Lease<SqlManager>> {
         match &self.owner {
             Owner::Leased(lease) => Some(lease),
@@ -91,6 +98,7 @@ impl Held {
         }
     }
 
+    #[inline]
     pub(crate) fn session(&mut self) -> &mut Session {
         match &mut self.owner {
             Owner::Leased(lease) => lease.as_mut().expect(SEATED),
@@ -98,6 +106,7 @@ impl Held {
         }
     }
 
+    #[inline]
     pub(super) fn common(&mut self) -> &Common {
         &self.session().wire.common
     }
@@ -141,6 +150,7 @@ impl Held {
     }
 
     /// The deadline of a call that starts now.
+    #[inline]
     pub(super) fn next_deadline(&mut self) -> Option<Instant> {
         let own = earlier(self.deadline, from_now(self.next_limit.take()));
         own.or_else(|| from_now(self.common().settings.query_timeout))
@@ -248,15 +258,17 @@ impl Held {
             });
             match deadline {
                 None => Some(answer.await),
-                Some(deadline) => match timeout_at(deadline, &mut answer).await {
-                    Ok(result) => Some(result),
-                    Err(_) if stakes == Stakes::None => None,
-                    Err(_) => {
+                Some(deadline) => {
+                    if let Ok(result) = timeout_at(deadline, &mut answer).await {
+                        Some(result)
+                    } else if stakes == Stakes::None {
+                        None
+                    } else {
                         stopper.stop_after(Duration::ZERO);
-                        let late = timeout(VERDICT_WAIT, answer).await.ok();
+                        let late = Box::pin(timeout(VERDICT_WAIT, answer)).await.ok();
                         late.map(|result| result.map_err(|error| stakes.after_deadline(error)))
                     }
-                },
+                }
             }
         };
         let stakes = if wire.revocable { Stakes::None } else { stakes };
@@ -329,6 +341,7 @@ pub(super) enum Stakes {
 }
 
 impl Stakes {
+    #[inline]
     pub fn of(class: Class, in_transaction: bool) -> Self {
         let commits = matches!(class.control, Control::Commit | Control::ImplicitCommit);
         match commits || !(in_transaction || class.read_only) {

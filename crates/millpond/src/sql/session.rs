@@ -59,6 +59,7 @@ impl Stopper {
         }
     }
 
+    #[inline]
     pub fn call_off(&mut self) {
         self.interrupt.iter_mut().for_each(Interrupt::call_off);
     }
@@ -96,6 +97,7 @@ impl Session {
     }
 
     /// The link's status, but busy for as long as a cancel or a rollback may be under way.
+    #[inline]
     pub(super) fn status(&mut self) -> Status {
         match self.wire.link.status() {
             _ if self.stopper.failed => Status::Broken,

@@ -40,10 +40,12 @@ impl Source {
         Self { core: Arc::new(Core { pool, lanes }), limit: None, until: None }
     }
 
+    #[inline]
     pub(crate) fn pool(&self) -> &Pool<SqlManager> {
         &self.core.pool
     }
 
+    #[inline]
     pub(crate) fn common(&self) -> &Common {
         &self.pool().manager().common
     }
@@ -54,21 +56,35 @@ impl Source {
     }
 
     /// The deadline that the user set for something that starts now.
+    #[inline]
     fn own_deadline(&self) -> Option<Instant> {
         earlier(self.until, from_now(self.limit))
     }
 
     /// The deadline of a call that starts now.
+    #[inline]
     pub(crate) fn deadline(&self) -> Option<Instant> {
         self.own_deadline().or_else(|| from_now(self.common().settings.query_timeout))
     }
 
-    pub(crate) async fn hold(
+    // An `async fn` would keep two copies of its arguments for as long as the caller waits.
+    #[expect(clippy::manual_async_fn)]
+    pub(crate) fn hold(
         &self,
         access: Access,
         site: Site,
         deadline: Option<Instant>,
-    ) -> Result<Held> {
+    ) -> impl Future<Output = Result<Held>> + Send {
+        async move {
+            if self.core.lanes.is_some() || deadline.is_some() {
+                // Boxed so that other callers carry no room for a timer or a lane.
+                return Box::pin(self.hold_by(access, site, deadline)).await;
+            }
+            Ok(Held::leased(self.pool().acquire_at(site).await?, None, site))
+        }
+    }
+
+    async fn hold_by(&self, access: Access, site: Site, deadline: Option<Instant>) -> Result<Held> {
         let (turn, queued) = match &self.core.lanes {
             Some(lanes) => lanes
                 .enter(access, site, deadline)
@@ -105,21 +121,24 @@ impl Source {
     }
 
     /// Runs a one-shot call. The connection comes back too, for rows that are yet to be read.
-    pub(crate) async fn run<W: Work>(
+    #[expect(clippy::manual_async_fn, reason = "as for `hold`")]
+    pub(crate) fn run<W: Work>(
         &self,
         work: &mut W,
         site: Site,
         deadline: Option<Instant>,
-    ) -> Result<(W::Output, Held)> {
-        let (origin, class) = work.describe();
-        admit(origin, class)?;
-        let mut retries = RETRIES;
-        loop {
-            let mut held = self.hold(Access::of(class.read_only), site, deadline).await?;
-            // Boxed so that a caller takes little memory while it waits.
-            match Box::pin(held.run(work, deadline)).await {
-                Ok(output) => return ended_cleanly(&mut held).map(|()| (output, held)),
-                Err(error) => retry(&mut held, error, &mut retries)?,
+    ) -> impl Future<Output = Result<(W::Output, Held)>> + Send {
+        async move {
+            let (origin, class) = work.describe();
+            admit(origin, class)?;
+            let (access, mut retries) = (Access::of(class.read_only), RETRIES);
+            loop {
+                let mut held = self.hold(access, site, deadline).await?;
+                // Boxed so that a caller takes little memory while it waits.
+                match Box::pin(held.run(work, deadline)).await {
+                    Ok(output) => return ended_cleanly(&mut held).map(|()| (output, held)),
+                    Err(error) => retry(&mut held, error, &mut retries)?,
+                }
             }
         }
     }
@@ -164,6 +183,7 @@ impl Source {
 }
 
 /// Refuses a lone statement whose effect would be gone before the next call.
+#[inline]
 fn admit(origin: Origin, class: Class) -> Result<()> {
     if origin != Origin::Statement {
         Ok(())
@@ -181,6 +201,7 @@ fn admit(origin: Origin, class: Class) -> Result<()> {
     }
 }
 
+#[inline]
 fn ended_cleanly(held: &mut Held) -> Result<()> {
     match held.session().wire.link.status() {
         Status::InTransaction | Status::InFailedTransaction => Err(Error::misuse(

@@ -53,19 +53,24 @@ impl Wire {
         let Sql { text, cached } = sql;
         let cached = *cached && self.common.settings.statement_cache_capacity > 0;
         if !(cached && self.lookup(text).is_some()) {
-            self.make_room(usize::from(cached));
-            self.preparing = true;
-            let prepared = self.link.prepare(text).await.map_err(Error::with_proof_not_run)?;
-            self.preparing = false;
-            if cached {
-                self.keep(text, prepared);
-            } else {
-                self.uncached = Some(prepared);
-            }
+            Box::pin(self.prepare(text, cached)).await?;
         }
         let prepared = if cached { self.cache.peek(&text.id) } else { self.uncached.as_ref() };
         let prepared = prepared.ok_or_else(|| Error::misuse("the statement was not prepared"))?;
         Ok((&mut *self.link, Call { text, prepared, cached }))
+    }
+
+    async fn prepare(&mut self, text: &Arc<Text>, cached: bool) -> Result<()> {
+        self.make_room(usize::from(cached));
+        self.preparing = true;
+        let prepared = self.link.prepare(text).await.map_err(Error::with_proof_not_run)?;
+        self.preparing = false;
+        if cached {
+            self.keep(text, prepared);
+        } else {
+            self.uncached = Some(prepared);
+        }
+        Ok(())
     }
 
     /// The cached statement for `text`, if there is one that the schema has not outdated.
@@ -95,6 +100,7 @@ impl Wire {
         }
     }
 
+    #[inline]
     pub(super) fn release_uncached(&mut self) {
         if let Some(prepared) = self.uncached.take() {
             self.meter.cache_misses.add(1);
@@ -102,6 +108,7 @@ impl Wire {
         }
     }
 
+    #[cold]
     fn release_all(&mut self) {
         for (_, prepared) in self.cache.drain() {
             self.link.release(prepared);

@@ -1,5 +1,6 @@
 //! One open connection.
 
+use std::borrow::Cow;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -128,6 +129,7 @@ impl PgLink {
         self.pump.send_notifications_to(sink);
     }
 
+    #[inline]
     fn set_raw(&mut self, raw: bool) {
         if self.raw != raw {
             // Whatever is queued must pass the tap in the mode that it was sent in.
@@ -230,7 +232,7 @@ impl Link for PgLink {
             self.unsure = status == Status::Busy;
             status
         } else {
-            self.seen.protocol().status()
+            self.seen.status()
         };
         let unfinished = self.cursor.is_some() || self.preparing.is_some();
         if unfinished && status != Status::Broken { Status::Busy } else { status }
@@ -240,7 +242,7 @@ impl Link for PgLink {
         if self.raw {
             self.pump.exact_status(None);
         }
-        self.seen.protocol().session.changed()
+        self.seen.session_changed()
     }
 
     fn set_baseline(&mut self) {
@@ -330,14 +332,16 @@ impl Link for PgLink {
 
     fn begin(&mut self, options: TxOptions) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let mut sql = String::from("BEGIN");
+            let mut sql = Cow::from("BEGIN");
             if let Some(isolation) = options.isolation {
-                sql += &format!(" ISOLATION LEVEL {isolation}");
+                sql = format!("BEGIN ISOLATION LEVEL {isolation}").into();
             }
             if options.read_only {
                 sql += " READ ONLY";
             }
-            self.harmless(&sql).await.map(drop)
+            let attempt = self.attempt(Work::Harmless);
+            let result = self.client.batch_execute(&sql).await;
+            self.conclude(attempt, result)
         })
     }
 

@@ -111,10 +111,10 @@ impl Pump {
     pub(super) fn exact_status(&self, watcher: Option<&Waker>) -> Status {
         let mut shared = lock(&self.shared);
         // A busy connection is left to its task: a turn could read rows for a long time.
-        if self.seen.protocol().status() != Status::Busy {
+        if self.seen.status() != Status::Busy {
             shared.turn();
         }
-        let status = match self.seen.protocol().status() {
+        let status = match self.seen.status() {
             _ if shared.connection.is_none() => Status::Broken,
             Status::Broken => Status::Broken,
             _ if self.seen.has_unread() || self.seen.has_unsent() => Status::Busy,

@@ -51,6 +51,7 @@ impl PgStatement {
     }
 
     /// The statement of a call that has `given` parameters.
+    #[inline]
     pub(super) fn of(call: Call<'_>, given: usize) -> Result<&Self> {
         let this: &Self = (call.prepared.downcast_ref())
             .ok_or_else(|| Error::misuse("the statement was prepared by another driver"))?;
@@ -107,9 +108,10 @@ impl PgLink {
         let prepared = PgStatement::of(call, params.len())?;
         let attempt = self.attempt(Work::Statement { atomic: call.text.class.atomic });
         let result = if self.runs_unnamed(call) {
-            self.client.execute_typed(&call.text.sql, &prepared.typed(params)).await
+            Box::pin(self.client.execute_typed(&call.text.sql, &prepared.typed(params))).await
         } else {
-            self.client.execute_raw(&prepared.statement, untyped(params)).await
+            // Boxed apart, as in `start`.
+            Box::pin(self.client.execute_raw(&prepared.statement, untyped(params))).await
         };
         self.conclude(attempt, result)
     }
@@ -120,7 +122,7 @@ impl PgLink {
         call: Call<'_>,
         params: &[P],
     ) -> Result<Vec<tokio_postgres::Row>> {
-        self.collect(call, params, |_, row| row).await
+        self.collect(call, PgStatement::of(call, params.len())?, params, |row| row).await
     }
 
     pub(super) async fn portable_query(
@@ -128,7 +130,9 @@ impl PgLink {
         call: Call<'_>,
         params: &[Value],
     ) -> Result<Vec<Row>> {
-        self.collect(call, params, |decoding, row| decoding.decode(&row)).await
+        let prepared = PgStatement::of(call, params.len())?;
+        let mut decoding = self.decoding(call, prepared);
+        self.collect(call, prepared, params, |row| decoding.decode(&row)).await
     }
 
     /// Starts a statement whose rows [`Self::poll_native_row`] then yields.
@@ -137,7 +141,10 @@ impl PgLink {
         call: Call<'_>,
         params: &[P],
     ) -> Result<()> {
-        let (rows, attempt, decoding) = self.start(call, params).await?;
+        let prepared = PgStatement::of(call, params.len())?;
+        let decoding = self.decoding(call, prepared);
+        let attempt = self.attempt(Work::Statement { atomic: call.text.class.atomic });
+        let rows = self.start(&call, prepared, params, &attempt).await?;
         self.cursor = Some(Cursor::Rows(RowCursor { rows: Box::pin(rows), attempt, decoding }));
         Ok(())
     }
@@ -173,14 +180,16 @@ impl PgLink {
     async fn collect<P: Param, T>(
         &mut self,
         call: Call<'_>,
+        prepared: &PgStatement,
         params: &[P],
-        convert: impl Fn(&mut Decoding, tokio_postgres::Row) -> T,
+        mut convert: impl FnMut(tokio_postgres::Row) -> T,
     ) -> Result<Vec<T>> {
-        let (stream, attempt, mut decoding) = self.start(call, params).await?;
-        let (mut stream, mut rows) = (pin!(stream), Vec::new());
+        let attempt = self.attempt(Work::Statement { atomic: call.text.class.atomic });
+        let mut stream = pin!(self.start(&call, prepared, params, &attempt).await?);
+        let mut rows = Vec::new();
         let result = loop {
             match stream.next().await {
-                Some(Ok(row)) => rows.push(convert(&mut decoding, row)),
+                Some(Ok(row)) => rows.push(convert(row)),
                 Some(Err(error)) => break Err(error),
                 None => break Ok(rows),
             }
@@ -193,21 +202,24 @@ impl PgLink {
         self.pooler == Pooler::Transaction || !call.cached
     }
 
+    fn decoding(&self, call: Call<'_>, prepared: &PgStatement) -> Decoding {
+        Decoding { layout: prepared.layout.clone(), checked: !self.runs_unnamed(call) }
+    }
+
     async fn start<P: Param>(
         &mut self,
-        call: Call<'_>,
+        call: &Call<'_>,
+        prepared: &PgStatement,
         params: &[P],
-    ) -> Result<(RowStream, Attempt, Decoding)> {
-        let prepared = PgStatement::of(call, params.len())?;
-        let attempt = self.attempt(Work::Statement { atomic: call.text.class.atomic });
-        let unnamed = self.runs_unnamed(call);
-        let started = if unnamed {
-            self.start_unnamed(call, prepared.typed(params), attempt).await?
+        attempt: &Attempt,
+    ) -> Result<RowStream> {
+        let started = if self.runs_unnamed(*call) {
+            Box::pin(self.start_unnamed(*call, prepared.typed(params), *attempt)).await?
         } else {
-            self.client.query_raw(&prepared.statement, untyped(params)).await
+            // Boxed apart, as two small allocations cost far less than one of over a kilobyte.
+            Box::pin(self.client.query_raw(&prepared.statement, untyped(params))).await
         };
-        let rows = started.map_err(|error| self.explain(attempt, error))?;
-        Ok((rows, attempt, Decoding { layout: prepared.layout.clone(), checked: !unnamed }))
+        started.map_err(|error| self.explain(*attempt, error))
     }
 
     /// If the result has gained a type that tokio-postgres does not know, it asks the server, and

@@ -4,8 +4,10 @@
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::io;
+use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 
@@ -15,6 +17,7 @@ use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
 use super::dial::Socket;
 use super::protocol::{Outgoing, Protocol, Violation};
+use crate::sql::driver::Status;
 
 /// The most memory that an empty out buffer keeps.
 const KEPT_CAPACITY: usize = 64 << 10;
@@ -23,6 +26,10 @@ const KEPT_CAPACITY: usize = 64 << 10;
 /// connection is polled with.
 pub(super) struct Seen {
     protocol: Mutex<Protocol>,
+    /// The protocol's status when it was last unlocked. Each call asks for it several times.
+    status: AtomicU8,
+    /// Likewise, whether the session has changed.
+    session_changed: AtomicBool,
     /// The last read brought data. tokio-postgres reads until there is none, unless it is stuck on
     /// a caller who does not take their rows.
     unread: AtomicBool,
@@ -37,6 +44,8 @@ pub(super) struct Seen {
 impl Seen {
     pub(super) fn new(protocol: Protocol) -> Self {
         Self {
+            status: (protocol.status() as u8).into(),
+            session_changed: protocol.session.changed().into(),
             protocol: Mutex::new(protocol),
             unread: false.into(),
             unsent: false.into(),
@@ -45,8 +54,24 @@ impl Seen {
         }
     }
 
-    pub(super) fn protocol(&self) -> MutexGuard<'_, Protocol> {
-        self.protocol.lock().unwrap_or_else(PoisonError::into_inner)
+    #[inline]
+    pub(super) fn protocol(&self) -> Locked<'_> {
+        Locked {
+            seen: self,
+            protocol: self.protocol.lock().unwrap_or_else(PoisonError::into_inner),
+        }
+    }
+
+    #[inline]
+    pub(super) fn status(&self) -> Status {
+        use Status::{Broken, Busy, Idle, InFailedTransaction, InTransaction};
+        let stored = self.status.load(Acquire);
+        let usable = [Idle, InTransaction, InFailedTransaction, Busy];
+        usable.into_iter().find(|&status| status as u8 == stored).unwrap_or(Broken)
+    }
+
+    pub(super) fn session_changed(&self) -> bool {
+        self.session_changed.load(Acquire)
     }
 
     pub(super) fn has_unread(&self) -> bool {
@@ -71,6 +96,35 @@ impl Seen {
     }
 }
 
+/// The lock on the protocol. Letting go of it publishes what [`Seen`] answers without the lock.
+pub(super) struct Locked<'a> {
+    seen: &'a Seen,
+    protocol: MutexGuard<'a, Protocol>,
+}
+
+impl Deref for Locked<'_> {
+    type Target = Protocol;
+
+    fn deref(&self) -> &Protocol {
+        &self.protocol
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut Protocol {
+        &mut self.protocol
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // This one is first, so that whoever sees a request end also sees what it changed.
+        self.seen.session_changed.store(self.protocol.session.changed(), Release);
+        self.seen.status.store(self.protocol.status() as u8, Release);
+    }
+}
+
 pub(super) struct Tap {
     socket: Socket,
     seen: Arc<Seen>,
@@ -85,7 +139,12 @@ impl Tap {
         Self { socket, seen, out: Vec::new(), written: 0 }
     }
 
+    #[inline]
     fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.out.is_empty() { Poll::Ready(Ok(())) } else { self.poll_write_out(cx) }
+    }
+
+    fn poll_write_out(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.written < self.out.len() {
             match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.out[self.written..]))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
@@ -118,7 +177,7 @@ impl AsyncRead for Tap {
             if fresh.is_empty() {
                 return Poll::Ready(Ok(()));
             }
-            self.seen.reads.fetch_add(1, Relaxed);
+            self.seen.reads.store(self.seen.reads() + 1, Relaxed);
             let kept = self.seen.protocol().receive(fresh);
             buf.set_filled(start + kept.unwrap_or(0));
             // Handing over nothing would mean the end of the stream.
@@ -152,7 +211,9 @@ impl AsyncWrite for Tap {
                     Poll::Ready(count) => count,
                     Poll::Pending => 0,
                 };
-                this.out.extend_from_slice(&bytes[taken..]);
+                if taken < bytes.len() {
+                    this.out.extend_from_slice(&bytes[taken..]);
+                }
                 Poll::Ready(Ok(bytes.len()))
             }
             // The awaited reply wakes the connection, which writes after every read.

@@ -70,16 +70,17 @@ impl<'c, A: Api> Target<'_, 'c, A> {
     /// Does `work`, and gives what `then` makes of its output.
     pub(crate) fn run<W: Work, T>(
         self,
-        work: Result<W>,
+        mut work: Result<W>,
         then: fn(W::Output) -> Result<T>,
     ) -> impl Future<Output = Result<T>> + Send {
         async move {
-            let mut work = work?;
+            // Borrowed, as moving it out would take room in the future twice.
+            let work = work.as_mut().map_err(|error| error.clone())?;
             then(match self {
-                Self::Pool(source, site) => source.run(&mut work, site, source.deadline()).await?.0,
+                Self::Pool(source, site) => source.run(work, site, source.deadline()).await?.0,
                 Self::Held(tx) => {
                     let deadline = tx.held.next_deadline();
-                    Box::pin(tx.held.run(&mut work, deadline)).await?
+                    Box::pin(tx.held.run(work, deadline)).await?
                 }
             })
         }

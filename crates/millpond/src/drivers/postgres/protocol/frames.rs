@@ -17,6 +17,7 @@ pub(super) struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// The frame that `bytes` starts with.
+    #[inline]
     pub(super) fn first(bytes: &'a [u8]) -> Result<Self, Violation> {
         let header = bytes.first_chunk().ok_or(MALFORMED)?;
         let end = body_length(header)?.saturating_add(HEADER);
@@ -92,21 +93,19 @@ impl Scanner {
         let (mut at, mut kept) = (0, 0);
         while at < bytes.len() {
             let start = at;
-            if self.header_seen == 0 {
-                self.handling = observer.begin(bytes[at]);
-                self.body.clear();
-            }
-            if self.header_seen < HEADER {
-                at += self.take_header(&bytes[at..])?;
-            }
-            if self.header_seen == HEADER {
-                at += self.take_body(&bytes[at..]);
-                if self.body_left == 0 {
-                    self.header_seen = 0;
-                    observer.end(self.header[0], &self.body, self.handling.swallow)?;
-                }
-            }
-            if !self.handling.swallow {
+            let swallow = if self.header_seen == 0
+                && let Ok(Frame { tag, body, bytes: whole }) = Frame::first(&bytes[at..])
+            {
+                let Handling { swallow, read } = observer.begin(tag);
+                let body = if read { &body[..body.len().min(BODY_LIMIT)] } else { &[] };
+                observer.end(tag, body, swallow)?;
+                at += whole.len();
+                swallow
+            } else {
+                at += self.take_piece(&bytes[at..], observer)?;
+                self.handling.swallow
+            };
+            if !swallow {
                 if kept != start {
                     bytes.copy_within(start..at, kept);
                 }
@@ -114,6 +113,31 @@ impl Scanner {
             }
         }
         Ok(kept)
+    }
+
+    /// Takes what there is of a frame that is cut across reads.
+    #[cold]
+    fn take_piece(
+        &mut self,
+        bytes: &[u8],
+        observer: &mut impl Observer,
+    ) -> Result<usize, Violation> {
+        let mut taken = 0;
+        if self.header_seen == 0 {
+            self.handling = observer.begin(bytes[0]);
+            self.body.clear();
+        }
+        if self.header_seen < HEADER {
+            taken += self.take_header(bytes)?;
+        }
+        if self.header_seen == HEADER {
+            taken += self.take_body(&bytes[taken..]);
+            if self.body_left == 0 {
+                self.header_seen = 0;
+                observer.end(self.header[0], &self.body, self.handling.swallow)?;
+            }
+        }
+        Ok(taken)
     }
 
     fn take_header(&mut self, bytes: &[u8]) -> Result<usize, Violation> {

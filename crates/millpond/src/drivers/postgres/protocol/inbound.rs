@@ -60,7 +60,7 @@ impl Protocol {
     }
 
     fn completed(&mut self, command: &[u8]) {
-        let drops_all = matches!(command, b"DISCARD ALL" | b"DEALLOCATE ALL");
+        let drops_all = matches!(command, b"DISCARD ALL\0" | b"DEALLOCATE ALL\0");
         if drops_all && self.pooler != Pooler::Transaction {
             self.session.statements_dropped();
         }
@@ -76,33 +76,10 @@ impl Protocol {
         }
     }
 
-    fn being_prepared(&mut self) -> Option<&mut Named> {
-        self.named.get_mut(self.in_flight.front()?.prepares.as_ref()?)
-    }
-}
-
-impl Observer for Protocol {
-    fn begin(&self, tag: u8) -> Handling {
+    /// Frames that are no part of the answer to a cached statement that succeeds.
+    #[inline(never)]
+    fn uncommon(&mut self, tag: u8, body: &[u8]) -> Result<(), Violation> {
         match tag {
-            b'Z' => Handling { swallow: self.ready_is_stray(), read: true },
-            b'C' | b'K' | b'S' => Handling { swallow: false, read: true },
-            b'1' | b't' | b'T' | b'n' if self.pooler == Pooler::Transaction => {
-                let ours = self.in_flight.front().is_some_and(|head| head.expects.is_some());
-                Handling { swallow: ours, read: true }
-            }
-            _ => Handling::default(),
-        }
-    }
-
-    fn end(&mut self, tag: u8, body: &[u8], swallowed: bool) -> Result<(), Violation> {
-        // Notices, notifications and parameters come at any time. Anything else begins an answer.
-        if !matches!(tag, b'Z' | b'N' | b'A' | b'S') {
-            self.stray_possible = false;
-        }
-        match tag {
-            b'Z' => self.ready(body, swallowed)?,
-            b'2' => self.progress.bound += 1,
-            b'C' => self.completed(string(body).0),
             b'K' => self.key = body.to_vec(),
             b'S' => {
                 let (name, rest) = string(body);
@@ -121,6 +98,41 @@ impl Observer for Protocol {
             }
             b'T' | b'n' => self.columns_described(body)?,
             _ => {}
+        }
+        Ok(())
+    }
+
+    fn being_prepared(&mut self) -> Option<&mut Named> {
+        self.named.get_mut(self.in_flight.front()?.prepares.as_ref()?)
+    }
+}
+
+impl Observer for Protocol {
+    #[inline(always)]
+    fn begin(&self, tag: u8) -> Handling {
+        match tag {
+            b'Z' => Handling { swallow: self.ready_is_stray(), read: true },
+            b'C' | b'K' | b'S' => Handling { swallow: false, read: true },
+            b'1' | b't' | b'T' | b'n' if self.pooler == Pooler::Transaction => {
+                let ours = self.in_flight.front().is_some_and(|head| head.expects.is_some());
+                Handling { swallow: ours, read: true }
+            }
+            _ => Handling::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn end(&mut self, tag: u8, body: &[u8], swallowed: bool) -> Result<(), Violation> {
+        // Notices, notifications and parameters come at any time. Anything else begins an answer.
+        if !matches!(tag, b'Z' | b'N' | b'A' | b'S') {
+            self.stray_possible = false;
+        }
+        match tag {
+            b'Z' => self.ready(body, swallowed)?,
+            b'2' => self.progress.bound += 1,
+            b'C' => self.completed(body),
+            b'D' => {}
+            _ => self.uncommon(tag, body)?,
         }
         Ok(())
     }

@@ -139,6 +139,7 @@ impl Protocol {
         }
     }
 
+    #[inline]
     pub(super) fn status(&self) -> Status {
         match self.running() {
             _ if self.broken => Status::Broken,
@@ -188,7 +189,10 @@ impl Protocol {
         self.key.first_chunk().copied().map(i32::from_be_bytes)
     }
 
+    #[inline]
     fn running(&self) -> Option<&Request> {
-        self.in_flight.iter().find(|request| request.purpose != Purpose::Close)
+        let runs = |request: &&Request| request.purpose != Purpose::Close;
+        // Nearly always there is no request, or the first is the one.
+        Some(self.in_flight.front()?).filter(runs).or_else(|| self.in_flight.iter().find(runs))
     }
 }

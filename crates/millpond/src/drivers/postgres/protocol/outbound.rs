@@ -85,6 +85,7 @@ impl Protocol {
         Ok(refused)
     }
 
+    #[inline(never)]
     fn parse(&mut self, body: &[u8], out: &mut Vec<u8>) -> Result<bool, Violation> {
         let (name, rest) = string(body);
         let (sql, parameters) = string(rest);
@@ -116,6 +117,9 @@ impl Protocol {
 
     fn bind(&mut self, body: &[u8], out: &mut Vec<u8>) -> Result<bool, Violation> {
         self.open.purpose = Purpose::Work;
+        if self.named.is_empty() {
+            return Ok(false);
+        }
         let (portal, rest) = string(body);
         let (name, values) = string(rest);
         let Some(named) = self.named.get(name) else { return Ok(false) };
@@ -131,6 +135,7 @@ impl Protocol {
         Ok(unname)
     }
 
+    #[inline(never)]
     fn close_or_describe(
         &mut self,
         frame: &Frame<'_>,
