@@ -118,7 +118,7 @@ impl Endpoint {
     }
 }
 
-/// mysql_async panics at a login method that it was built without, and at a malformed key.
+/// mysql_async panics at some malformed replies, such as a public key that is not one.
 async fn open(options: &Opts) -> mysql_async::Result<Conn> {
     let outcome = AssertUnwindSafe(Conn::new(options.clone())).catch_unwind().await;
     outcome.unwrap_or_else(|_| {

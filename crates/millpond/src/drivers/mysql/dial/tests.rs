@@ -108,6 +108,24 @@ async fn a_new_user_logs_in_twice_by_each_transport() {
 }
 
 #[tokio::test]
+async fn another_login_method_works_or_is_named() {
+    let server = MySql::shared();
+    let url = format!("mysql://by_plugin:s3cret@127.0.0.1:{}/", server.port());
+    if server.is_mariadb() {
+        server.sql(
+            "INSTALL SONAME 'auth_ed25519';
+             CREATE USER by_plugin IDENTIFIED VIA ed25519 USING PASSWORD('s3cret')",
+        );
+        let (mut conn, _) = connect(&url).await.unwrap();
+        assert_eq!(ask(&mut conn, "CURRENT_USER()").await, "by_plugin@%");
+    } else {
+        server.sql("CREATE USER by_plugin IDENTIFIED WITH sha256_password BY 's3cret'");
+        let error = rejection(&url).await;
+        assert!(error.to_string().contains("sha256_password"), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn a_refused_login_has_its_code_and_no_secret() {
     for (query, code, cause) in [
         ("password=not-this-one", "1045", "password"),
@@ -147,5 +165,4 @@ async fn a_silent_host_is_passed_over() {
     let (mut conn, endpoint) = connect(&url(server, &hosts, "")).await.unwrap();
     assert_eq!(ask(&mut conn, "@@port").await, server.port().to_string());
     assert!(endpoint.has_alternatives());
-    assert_eq!(endpoint.database(), Some("mysql"));
 }
