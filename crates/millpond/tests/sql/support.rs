@@ -224,8 +224,9 @@ impl Fixture {
     pub fn endless(&self) -> &'static str {
         match self.dialect {
             Dialect::Postgres => "(SELECT 1 FROM pg_sleep(300))",
+            // An interrupted SLEEP is no error, unless the server goes on to read another row.
             Dialect::MySql => {
-                "(SELECT SLEEP(300) FROM (SELECT 1 UNION SELECT 2) AS two ORDER BY 1 LIMIT 1)"
+                "(SELECT MAX(SLEEP(300 + n)) FROM (SELECT 1 AS n UNION SELECT 2) AS two)"
             }
             _ => {
                 "(WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n)"
@@ -248,7 +249,9 @@ impl Fixture {
                 let sum =
                     (0..digits).map(|p| format!("t{p}.d * {}", 10_u64.pow(p))).collect::<Vec<_>>();
                 let from = (0..digits).map(|p| format!("({ten}) AS t{p}")).collect::<Vec<_>>();
-                format!("(SELECT 1 + {} AS n FROM {}) AS numbers", sum.join(" + "), from.join(", "))
+                let (sum, from) = (sum.join(" + "), from.join(", "));
+                // Without the hint, Oracle's server hashes a tenth of the rows before the first.
+                format!("(SELECT /*+ NO_BNL() */ 1 + {sum} AS n FROM {from}) AS numbers")
             }
             _ => format!(
                 "(WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < {count}) SELECT n FROM c) AS numbers"
