@@ -153,6 +153,11 @@ impl Line {
         result.map_err(|error| translate(error, job.atomic))
     }
 
+    fn done(&self) -> Done {
+        let last_insert_id = self.conn.last_insert_id().and_then(|id| id.try_into().ok());
+        Done { rows_affected: self.conn.affected_rows(), last_insert_id }
+    }
+
     fn read_status(&mut self) {
         match self.conn.last_ok_packet() {
             Some(ok) => {
@@ -190,13 +195,15 @@ impl Line {
                 // An error after the first result shows only here.
                 result.drop_result().await?;
                 // `RETURNING` gives rows in place of a count.
-                answer.done.rows_affected =
-                    answer.done.rows_affected.max(self.conn.affected_rows());
-                answer.done.last_insert_id =
-                    self.conn.last_insert_id().and_then(|id| id.try_into().ok());
+                let returned = answer.done.rows_affected;
+                answer.done = self.done();
+                answer.done.rows_affected = answer.done.rows_affected.max(returned);
             }
             Request::Prepare(sql) => answer.prepared = Some(self.conn.prep(sql).await?),
-            Request::Script(sql) | Request::Rollback(sql) => self.conn.query_drop(sql).await?,
+            Request::Script(sql) | Request::Rollback(sql) => {
+                self.conn.query_drop(sql).await?;
+                answer.done = self.done();
+            }
             Request::Ping => self.conn.ping().await?,
             Request::Reset => {
                 let setup = self.canceller.endpoint.session_setup();

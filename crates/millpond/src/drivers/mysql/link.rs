@@ -18,7 +18,7 @@ use super::session;
 use super::socket::Socket;
 use super::statement::{MySqlStatement, split_names};
 use crate::drivers::parked::Parked;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sql::driver::{
     BoxFuture, Call, Canceller, Control, Done, Effect, Link, Prepared, Restored, Status, Text,
 };
@@ -30,6 +30,8 @@ use crate::value::{Row, Value};
 const FRESH_FOR: Duration = Duration::from_micros(50);
 /// The most by which a connection is given up ahead of its `wait_timeout`.
 const TIMEOUT_MARGIN: Duration = Duration::from_secs(1);
+/// The error for a statement that cannot be prepared, such as `USE` on Oracle's server.
+const UNPREPARABLE: &str = "1295";
 
 pub(super) struct MySqlLink {
     socket: Socket,
@@ -177,8 +179,18 @@ impl MySqlLink {
 
 fn run(call: Call<'_>, params: Params, wanted: Wanted) -> Result<Job> {
     let class = call.text.class;
+    let request = match &MySqlStatement::of(call)?.native {
+        Some(native) => Request::Run(native.clone(), params, wanted),
+        None if wanted == Wanted::None => Request::Script(call.text.sql.to_string()),
+        None => {
+            return Err(Error::misuse(
+                "the server cannot prepare this statement, so its rows cannot be read: \
+                 run it with execute(), or on the raw connection",
+            ));
+        }
+    };
     Ok(Job {
-        request: Request::Run(MySqlStatement::of(call)?.native.clone(), params, wanted),
+        request,
         stoppable: !(class.control == Control::Commit && class.atomic),
         atomic: class.atomic,
         may_set_wait_timeout: class.effect == Effect::SetsState
@@ -237,15 +249,18 @@ impl Link for MySqlLink {
     fn prepare<'a>(&'a mut self, text: &'a Arc<Text>) -> BoxFuture<'a, Result<Prepared>> {
         Box::pin(async move {
             let (sql, names) = split_names(&text.sql)?;
-            let answer = self.ask(Job { stoppable: true, ..Request::Prepare(sql).into() }).await?;
-            let native = answer.prepared.ok_or_else(|| lost("a prepare went unanswered"))?;
+            let job = Job { stoppable: true, ..Request::Prepare(sql).into() };
+            let native = match self.ask(job).await {
+                Err(error) if error.code() == Some(UNPREPARABLE) => None,
+                answer => Some(answer?.prepared.ok_or_else(|| lost("a prepare went unanswered"))?),
+            };
             Ok(Box::new(MySqlStatement::new(native, names)) as Prepared)
         })
     }
 
     fn release(&mut self, prepared: Prepared) {
         if let Some(statement) = prepared.downcast_ref::<Arc<MySqlStatement>>() {
-            self.released.push(statement.native.clone());
+            self.released.extend(statement.native.clone());
         }
     }
 

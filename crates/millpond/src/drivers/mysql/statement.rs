@@ -16,7 +16,8 @@ const COLON_REMEDY: &str = "where a colon starts no parameter, put a space after
     or before a quote that follows - or /, or run the SQL with script()";
 
 pub(super) struct MySqlStatement {
-    pub native: Statement,
+    /// `None` for a statement that the server cannot prepare.
+    pub native: Option<Statement>,
     /// The `:name` of each parameter, if it was written with those.
     names: Vec<Vec<u8>>,
     layout: Mutex<Layout>,
@@ -32,8 +33,9 @@ pub(super) fn split_names(sql: &str) -> Result<(Vec<u8>, Vec<Vec<u8>>)> {
 }
 
 impl MySqlStatement {
-    pub fn new(native: Statement, names: Vec<Vec<u8>>) -> Arc<Self> {
-        Arc::new(Self { layout: Mutex::new(Layout::new(native.columns())), native, names })
+    pub fn new(native: Option<Statement>, names: Vec<Vec<u8>>) -> Arc<Self> {
+        let columns = native.as_ref().map(Statement::columns).unwrap_or_default();
+        Arc::new(Self { layout: Mutex::new(Layout::new(columns)), native, names })
     }
 
     pub fn of(call: Call<'_>) -> Result<&Arc<Self>> {
@@ -77,7 +79,7 @@ impl MySqlStatement {
     }
 
     fn counted(&self, values: Vec<mysql_async::Value>) -> Result<Params> {
-        match (usize::from(self.native.num_params()), values.len()) {
+        match (usize::from(self.native.as_ref().map_or(0, Statement::num_params)), values.len()) {
             (0, 0) => Ok(Params::Empty),
             (wanted, given) if wanted == given => Ok(Params::Positional(values)),
             (wanted, given) => Err(Error::misuse(format!(
