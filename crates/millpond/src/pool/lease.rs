@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::cutoff::LONG_WAIT;
 use super::entry::Entry;
 use super::meter::Meter;
 use super::{Activity, Condition, Manager, Site};
@@ -93,10 +94,15 @@ impl<M: Manager> Drop for Lease<M> {
             return entry.retire(CloseReason::Rejected);
         }
         let judge = AssertUnwindSafe(|| shared.manager.condition(&mut entry.connection));
-        match catch_unwind(judge).unwrap_or(Condition::Broken) {
-            Condition::Clean if shared.hooks.after_release.is_none() => shared.shelve(entry, now),
+        let condition = catch_unwind(judge).unwrap_or(Condition::Broken);
+        let rest =
+            if home.meter.waited.get() < LONG_WAIT { 0 } else { shared.rest(&home.meter, now) };
+        match condition {
+            Condition::Clean if rest == 0 && shared.hooks.after_release.is_none() => {
+                shared.shelve(entry, now);
+            }
             Condition::Broken => entry.retire(CloseReason::Broken),
-            condition => entry.clean(condition),
+            condition => entry.clean(condition, rest),
         }
     }
 }

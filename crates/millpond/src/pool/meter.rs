@@ -67,6 +67,7 @@ pub(crate) struct Meter {
     // The present lease.
     pub(super) site: AtomicCell<Option<Site>>,
     pub(super) task: AtomicCell<Option<task::Id>>,
+    pub(super) waited: Figure,
     pub(super) leased_at: Figure,
     pub(super) long_lived: AtomicBool,
     pub(super) activity: AtomicCell<Activity>,
@@ -86,7 +87,8 @@ pub(crate) struct Meter {
 impl Meter {
     #[inline]
     pub(super) fn start_lease(&self, site: Site, asked_at: u64, now: u64) {
-        self.acquires.record(now.saturating_sub(asked_at));
+        self.waited.set(now.saturating_sub(asked_at));
+        self.acquires.record(self.waited.get());
         self.leased_at.set(now);
         self.activity_since.set(now);
         self.activity.store(Activity::Held);

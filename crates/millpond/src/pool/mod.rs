@@ -4,6 +4,7 @@ mod acquire;
 mod budget;
 mod builder;
 mod clock;
+mod cutoff;
 mod entry;
 mod holders;
 mod hooks;

@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use tokio::task;
 
 use super::clock::{Clock, NEVER, nanos};
+use super::cutoff::Cutoff;
 use super::entry::Entry;
 use super::meter::Meter;
 use super::policy::Backoff;
@@ -59,6 +60,7 @@ pub(super) struct State {
     pub serving: usize,
     pub closing: usize,
     pub backoff: Backoff,
+    cutoff: Cutoff,
     /// Why the last connect failed, and when; forgotten once one works.
     pub connect_error: Option<(Error, u64)>,
     pub round_trip: Duration,
@@ -205,6 +207,16 @@ impl<M: Manager> Shared<M> {
             Ok(()) if crowded && self.exchange.is_idle(slot) => self.wake_keeper.notify_one(),
             Ok(()) => {}
         }
+    }
+
+    /// How long a connection should rest after a lease that had waited long. See [`Cutoff`].
+    #[cold]
+    pub fn rest(&self, meter: &Meter, now: u64) -> u64 {
+        let mut state = self.state();
+        if state.settings.queue_order == QueueOrder::Fifo {
+            return 0;
+        }
+        state.cutoff.note(meter.waited.get(), now.saturating_sub(meter.leased_at.get()), now)
     }
 
     /// Decides and counts under one lock, so that a pool that shrinks closes no more than it must.

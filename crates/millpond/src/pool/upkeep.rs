@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::clock::nanos;
 use super::entry::{Claim, Entry};
@@ -156,9 +156,10 @@ impl<M: Manager> Entry<M> {
         self.claim.home.shared.doubt_siblings(&self.claim.home.meter);
     }
 
-    /// Makes a returned connection fit for the next borrower, in the background.
+    /// Makes a returned connection fit for the next borrower, in the background. It then rests
+    /// for `rest` nanoseconds.
     #[cold]
-    pub fn clean(mut self: Box<Self>, condition: Condition) {
+    pub fn clean(mut self: Box<Self>, condition: Condition, rest: u64) {
         let home = self.claim.home.clone();
         home.shared.reports.cleaning.fetch_add(1, Relaxed);
         let counted = Cleaning(home.shared.clone());
@@ -166,6 +167,9 @@ impl<M: Manager> Entry<M> {
             let limit = home.shared.state().settings.cleanup_timeout;
             let cleaned =
                 timeout(limit, restore(&home.shared, &mut self.connection, condition)).await;
+            if rest > 0 {
+                sleep(Duration::from_nanos(rest).min(limit)).await;
+            }
             drop(counted);
             match cleaned {
                 Ok(Ok(())) => self.shelve(),

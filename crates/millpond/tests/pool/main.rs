@@ -9,6 +9,7 @@ mod health;
 mod hooks;
 mod leases;
 mod lifetime;
+mod overload;
 mod runtimes;
 mod settings;
 mod stats;

@@ -82,28 +82,3 @@ async fn acquire_within_waits_for_its_budget_or_the_acquire_timeout() {
     drop(lease);
     assert_whole(&pool).await;
 }
-
-/// How many are served of 1,000 callers who come at twice the rate that the pool can serve.
-async fn goodput(order: QueueOrder) -> usize {
-    let pool = builder(1).queue_order(order).open().unwrap();
-    let call = async |number: u64| {
-        sleep(millis(5 * number)).await;
-        let work = async {
-            let lease = pool.acquire().await.unwrap();
-            // As on a server, the work goes on though its caller leaves.
-            let query = tokio::spawn(async move {
-                sleep(millis(10)).await;
-                drop(lease);
-            });
-            query.await.unwrap();
-        };
-        timeout(millis(200), work).await.is_ok()
-    };
-    join_all((0..1000).map(call)).await.into_iter().filter(|&served| served).count()
-}
-
-#[tokio::test(start_paused = true)]
-async fn overload_turns_the_queue_round_unless_it_is_fifo() {
-    let (adaptive, fifo) = (goodput(QueueOrder::Adaptive).await, goodput(QueueOrder::Fifo).await);
-    assert!(adaptive >= 450 && fifo < 100, "{adaptive} and {fifo} of a possible 500");
-}

@@ -1,0 +1,199 @@
+//! Random borrowers, drops, faults, resizes and closes on paused time, with the five promises
+//! checked after each step. `MILLPOND_SEED=123` replays one run.
+
+mod server;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fastrand::Rng;
+use millpond::{Db, ErrorKind, Executor, Result};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use server::{READ, SET, Server, WRITE};
+
+const SEEDS: u64 = 3000;
+const STEPS: i64 = 30;
+
+/// What each borrower was told of its write: that it happened, or that it did not.
+type Verdicts = Arc<Mutex<HashMap<i64, bool>>>;
+
+#[test]
+fn the_promises_hold() {
+    let replay = std::env::var("MILLPOND_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
+    let mut told = [0, 0];
+    for seed in replay.map_or(0..SEEDS, |seed| seed..seed + 1) {
+        let run = std::panic::catch_unwind(|| {
+            // The pool's own jitter comes from this generator too.
+            fastrand::seed(seed);
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            runtime.enable_time().start_paused(true).build().unwrap().block_on(simulate(seed))
+        });
+        let verdicts = run.unwrap_or_else(|_| panic!("replay this with MILLPOND_SEED={seed}"));
+        verdicts.into_values().for_each(|written| told[usize::from(written)] += 1);
+    }
+    println!("{} writes acknowledged, {} reported as failed", told[1], told[0]);
+    assert!(replay.is_some() || told.iter().all(|&count| count > SEEDS));
+}
+
+async fn simulate(seed: u64) -> HashMap<i64, bool> {
+    let mut rng = Rng::with_seed(seed);
+    let server = Server::default();
+    let size = rng.usize(1..5);
+    server.world().cap = size;
+    server.world().fault_rate = [0.0, 0.01, 0.05][rng.usize(..3)];
+    let db = (Db::with_driver(server.clone()).max_size(size))
+        .acquire_timeout(millis(rng.u64(50..2000)))
+        .connect_timeout(millis(500))
+        .max_lifetime(millis(rng.u64(100..5000)))
+        .max_waiters(rng.usize(2..20))
+        .open()
+        .unwrap();
+    let verdicts = Verdicts::default();
+    let (mut tasks, mut handles) = (JoinSet::new(), Vec::<AbortHandle>::new());
+
+    for id in 0..STEPS {
+        match rng.u8(..100) {
+            0..65 => {
+                handles.push(tasks.spawn(borrower(db.clone(), id, rng.fork(), verdicts.clone())))
+            }
+            65..83 => {
+                rng.choice(handles.iter().rev().take(4)).into_iter().for_each(AbortHandle::abort)
+            }
+            83..88 => server.world().refusing = rng.bool(),
+            88..91 => server.world().era += 1,
+            91..94 => db.reset(),
+            94..99 => {
+                let size = rng.usize(1..5);
+                let cap = server.world().cap.max(size);
+                server.world().cap = cap;
+                db.resize(size).unwrap();
+                sleep(millis(1)).await;
+                server.world().cap = size;
+            }
+            _ => drop(db.close(millis(rng.u64(0..50))).await),
+        }
+        sleep(millis([0, 1, 5, 20, 300][rng.usize(..5)])).await;
+        check(&db, &server, &verdicts);
+    }
+
+    server.world().fault_rate = 0.0;
+    server.world().refusing = false;
+    while let Some(ended) = timeout(millis(600_000), tasks.join_next()).await.expect("a hang") {
+        assert!(ended.as_ref().err().is_none_or(|error| error.is_cancelled()), "{ended:?}");
+    }
+    sleep(millis(10_000)).await;
+    check(&db, &server, &verdicts);
+    assert_eq!((db.stats().in_use, db.stats().cleaning, db.stats().waiting), (0, 0, 0));
+    if !db.is_closed() {
+        check_recovery(&db, &server).await;
+    }
+    db.close(millis(10_000)).await.unwrap();
+    assert_eq!(server.world().sessions, 0);
+    verdicts.lock().unwrap().clone()
+}
+
+fn check(db: &Db, server: &Server, verdicts: &Verdicts) {
+    let (world, stats) = (server.world(), db.stats());
+    assert_eq!(world.violations, [""; 0]);
+    assert!(world.ledger.values().all(|&commits| commits == 1), "a write ran twice");
+    for (id, &written) in &*verdicts.lock().unwrap() {
+        assert_eq!(world.ledger.contains_key(id), written, "borrower {id} was misled");
+    }
+    assert_eq!(stats.open as u64, stats.connects - stats.closes);
+    assert_eq!(stats.open, stats.idle + stats.in_use + stats.cleaning);
+    assert!(world.sessions <= stats.open + stats.connecting, "a session is not counted");
+}
+
+/// No capacity is lost, and a statement on a healthy pool is one request.
+async fn check_recovery(db: &Db, server: &Server) {
+    db.reconfigure(|settings| {
+        settings.max_lifetime = None;
+        settings.acquire_timeout = millis(10_000);
+    })
+    .unwrap();
+    let mut all = Vec::new();
+    for _ in 0..db.stats().max_size {
+        let mut conn = db.acquire().await.unwrap();
+        conn.execute(READ, (-1, -1, 0)).await.unwrap();
+        all.push(conn);
+    }
+    drop(all);
+    let before = server.world().requests;
+    for _ in 0..5 {
+        db.execute(READ, (-1, -1, 1)).await.unwrap();
+    }
+    assert_eq!(server.world().requests - before, 5);
+}
+
+async fn borrower(db: Db, id: i64, mut rng: Rng, verdicts: Verdicts) {
+    let db = if rng.bool() { db.within(millis(rng.u64(1..200))) } else { db };
+    let outcome = match rng.u8(..6) {
+        0 | 1 => run(&db, WRITE, id, &mut rng).await.map(|()| true),
+        2 => db.transaction(async |tx| run(tx, WRITE, id, &mut rng).await).await.map(|()| true),
+        3 => careless_transaction(&db, id, &mut rng).await,
+        _ => careless_lease(&db, id, &mut rng).await,
+    };
+    let written = match outcome {
+        Ok(written) => written,
+        Err(error) if error.kind() == ErrorKind::OutcomeUnknown => return,
+        Err(error) => {
+            let text = error.to_string();
+            if matches!(error.kind(), ErrorKind::AcquireTimeout | ErrorKind::Overloaded) {
+                assert!(text.contains(" in use") && text.contains(" waiting"), "{text}");
+                assert_eq!(
+                    text.contains("simulation/main.rs:"),
+                    !db.holders().is_empty(),
+                    "{text}"
+                );
+            }
+            false
+        }
+    };
+    verdicts.lock().unwrap().insert(id, written);
+}
+
+/// Gives statements up, ignores errors, and commits all the same.
+async fn careless_transaction(db: &Db, id: i64, rng: &mut Rng) -> Result<bool> {
+    let mut tx = db.begin().await?;
+    let _ = timeout(millis(rng.u64(0..100)), run(&mut tx, WRITE, id, rng)).await;
+    let _ = timeout(millis(rng.u64(0..300)), run(&mut tx, READ, id, rng)).await;
+    if rng.bool() { tx.commit().await.map(|()| true) } else { Ok(false) }
+}
+
+/// Leaves state, a running statement or an open transaction behind.
+async fn careless_lease(db: &Db, id: i64, rng: &mut Rng) -> Result<bool> {
+    let mut conn = db.acquire().await?;
+    if rng.bool() {
+        run(&mut conn, SET, id, rng).await?;
+    }
+    let _ = timeout(millis(rng.u64(0..40)), run(&mut conn, READ, id, rng)).await;
+    match rng.u8(..4) {
+        0 => {
+            conn.script("BEGIN").await?;
+            run(&mut conn, WRITE, id, rng).await.map(|()| false)
+        }
+        1 => {
+            let mut tx = conn.begin().await?;
+            let _ = timeout(millis(rng.u64(0..40)), run(&mut tx, READ, id, rng)).await;
+            drop(tx);
+            run(&mut conn, WRITE, id, rng).await.map(|()| true)
+        }
+        2 => {
+            conn.discard();
+            Ok(false)
+        }
+        _ => Ok(false),
+    }
+}
+
+async fn run(mut ex: impl Executor, sql: &str, id: i64, rng: &mut Rng) -> Result<()> {
+    let takes = [0, 2, 15, 25, 150, 4000][rng.usize(..6)];
+    ex.execute(sql, (id, id, takes)).await.map(drop)
+}
+
+fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
