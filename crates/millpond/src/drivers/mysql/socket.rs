@@ -58,24 +58,13 @@ fn duplicate(conn: &Conn) -> Option<socket2::Socket> {
     (socket.r#type().ok()? == socket2::Type::STREAM && socket.nonblocking().ok()?).then_some(socket)
 }
 
-#[cfg(unix)]
-async fn read_to_end(socket: &socket2::Socket) -> std::io::Result<()> {
-    use std::io::Read;
-    use std::os::fd::AsFd;
-
-    use tokio::io::{Interest, unix::AsyncFd};
-
-    let watched = AsyncFd::with_interest(socket.as_fd(), Interest::READABLE)?;
-    while watched.async_io(Interest::READABLE, |_| (&*socket).read(&mut [0; 4096])).await? > 0 {}
-    Ok(())
-}
-
 #[cfg(not(unix))]
 fn duplicate(_: &Conn) -> Option<socket2::Socket> {
     None
 }
 
-#[cfg(not(unix))]
-async fn read_to_end(_: &socket2::Socket) -> std::io::Result<()> {
-    Ok(())
+/// Reading is the same on a unix socket, so one type serves both.
+async fn read_to_end(socket: &socket2::Socket) -> std::io::Result<u64> {
+    let mut stream = tokio::net::TcpStream::from_std(socket.try_clone()?.into())?;
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
 }
