@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
-use millpond::{ErrorKind, QueueOrder};
-use tokio::time::{Instant, sleep, timeout};
+use millpond::ErrorKind;
+use tokio::time::{Instant, sleep};
 
 use crate::fake::*;
 
