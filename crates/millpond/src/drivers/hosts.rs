@@ -55,7 +55,29 @@ type Key = (usize, Option<SocketAddr>);
 pub(crate) struct Hosts {
     list: Vec<Host>,
     random: bool,
-    failed_at: Mutex<HashMap<Key, Instant>>,
+    failed_at: Marks,
+    /// Apart from failures, since a connect that succeeds does not show that a server takes writes.
+    demoted_at: Marks,
+}
+
+/// When something last counted against each key.
+#[derive(Default)]
+struct Marks(Mutex<HashMap<Key, Instant>>);
+
+impl Marks {
+    fn set(&self, key: Key) {
+        let mut marks = self.lock();
+        marks.retain(|_, at| at.elapsed() < MEMORY);
+        marks.insert(key, Instant::now());
+    }
+
+    fn get(&self, key: Key) -> Option<Instant> {
+        self.lock().get(&key).copied().filter(|at| at.elapsed() < MEMORY)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Instant>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// One address of one host.
@@ -76,8 +98,8 @@ impl Target {
 
     /// Has later connects try this server last.
     pub(crate) fn demote(&self) {
-        self.hosts.blame((self.index, None));
-        self.hosts.blame((self.index, self.address));
+        self.hosts.demoted_at.set((self.index, None));
+        self.hosts.demoted_at.set((self.index, self.address));
     }
 
     /// Whether a new connect could reach another server.
@@ -89,7 +111,7 @@ impl Target {
 impl Hosts {
     /// With `random`, each connect shuffles hosts and addresses to spread the load.
     pub(crate) fn new(list: Vec<Host>, random: bool) -> Arc<Self> {
-        Arc::new(Self { list, random, failed_at: Mutex::default() })
+        Arc::new(Self { list, random, failed_at: Marks::default(), demoted_at: Marks::default() })
     }
 
     /// Runs `attempt` on targets until one succeeds. The error names each host and its failure,
@@ -173,17 +195,17 @@ impl Hosts {
                 timeout(STAGGER, running.next()).await
             };
             match (finished, next) {
-                (Err(_), Some(silent)) => self.blame(silent),
+                (Err(_), Some(silent)) => self.failed_at.set(silent),
                 (Err(_) | Ok(None), _) => break,
                 (Ok(Some((key, Ok(found)))), _) => {
-                    self.failures().remove(&key);
+                    self.failed_at.lock().remove(&key);
                     match found {
                         Found::Wanted(_) => return Ok(found),
                         Found::Tolerable(_) => tolerable = tolerable.or(Some(found)),
                     }
                 }
                 (Ok(Some((key, Err(error)))), _) => {
-                    self.blame(key);
+                    self.failed_at.set(key);
                     // A host's other addresses would refuse the same login.
                     let settled = key.1.is_some() && is_rejection(&error);
                     failures.push((key, error));
@@ -196,18 +218,8 @@ impl Hosts {
         tolerable.ok_or(failures)
     }
 
-    fn blame(&self, key: Key) {
-        let mut failures = self.failures();
-        failures.retain(|_, at| at.elapsed() < MEMORY);
-        failures.insert(key, Instant::now());
-    }
-
     fn last_failure(&self, key: Key) -> Option<Instant> {
-        self.failures().get(&key).copied().filter(|at| at.elapsed() < MEMORY)
-    }
-
-    fn failures(&self) -> MutexGuard<'_, HashMap<Key, Instant>> {
-        self.failed_at.lock().unwrap_or_else(PoisonError::into_inner)
+        self.failed_at.get(key).max(self.demoted_at.get(key))
     }
 }
 

@@ -63,9 +63,11 @@ impl<M: Manager> Lease<M> {
         &self.entry().claim.home.meter
     }
 
-    /// Retires every connection of the pool that this lease is from.
+    /// Retires every connection of the pool that this lease is from, unless that has been done
+    /// since this one opened: its replacements are not to blame for it.
     pub(crate) fn reset_pool(&self) {
-        self.entry().claim.home.shared.retire_all();
+        let home = &self.entry().claim.home;
+        home.shared.retire_generation(home.meter.generation.get());
     }
 
     #[inline]

@@ -239,6 +239,12 @@ impl<M: Manager> Shared<M> {
         }
     }
 
+    pub fn retire_generation(&self, seen: u64) {
+        if self.hot.generation.compare_exchange(seen, seen + 1, Relaxed, Relaxed).is_ok() {
+            self.wake_keeper.notify_one();
+        }
+    }
+
     pub fn retire_all(&self) {
         self.hot.generation.fetch_add(1, Relaxed);
         self.wake_keeper.notify_one();

@@ -126,6 +126,11 @@ pub trait Link: Any + Send {
     /// in the server's replies, or in what a borrower did with the raw connection.
     fn state_changed(&self) -> bool;
 
+    /// Like [`state_changed`](Self::state_changed), less what the server may change by itself.
+    fn state_changed_by_statement(&self) -> bool {
+        self.state_changed()
+    }
+
     /// Takes the present session state as the clean one.
     fn set_baseline(&mut self);
 

@@ -297,7 +297,7 @@ impl Held {
         }
         let maybe_own_doing = session.tx.may_be_read_only(before != Status::Idle)
             || session.dirty
-            || session.wire.link.state_changed();
+            || session.wire.link.state_changed_by_statement();
         if maybe_own_doing || !session.wire.link.demote() {
             return error.without_proof();
         }

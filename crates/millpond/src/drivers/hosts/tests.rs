@@ -66,6 +66,18 @@ async fn a_demoted_host_goes_last_and_is_still_tried() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_connect_in_progress_does_not_undo_a_demotion() {
+    let hosts = hosts(2, false);
+    let first = reach(&hosts, &[Up, Up]).await.unwrap();
+    let attempt = |target: Target| {
+        first.demote();
+        std::future::ready(Ok(Found::Wanted(target.index)))
+    };
+    assert_eq!(hosts.connect(attempt).await.unwrap(), 0);
+    assert_eq!(winner(&hosts, &[Up, Up]).await.0, 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_tolerable_host_serves_only_for_want_of_a_better() {
     let hosts = hosts(2, false);
     assert_eq!(winner(&hosts, &[Tolerable, Up]).await, (1, Duration::ZERO));

@@ -245,6 +245,10 @@ impl Link for PgLink {
         self.seen.session_changed()
     }
 
+    fn state_changed_by_statement(&self) -> bool {
+        self.state_changed() && self.seen.protocol().session.is_dirty()
+    }
+
     fn set_baseline(&mut self) {
         self.set_raw(false);
         self.seen.protocol().session.set_baseline();

@@ -32,6 +32,11 @@ impl Session {
         self.dirty || self.parameters_differ || self.beyond_reset()
     }
 
+    /// Parameters are left out, since a reload of the server's settings changes them too.
+    pub(in super::super) fn is_dirty(&self) -> bool {
+        self.dirty
+    }
+
     pub(in super::super) fn beyond_reset(&self) -> bool {
         self.statements_lost || self.statements > self.statement_limit
     }
