@@ -4,6 +4,7 @@ mod acquire;
 mod copy;
 mod mysql;
 mod postgres;
+mod resilience;
 mod sqlite;
 mod stream;
 
@@ -19,4 +20,5 @@ pub const ALL: &[(&str, Run)] = &[
     ("copy", copy::run),
     ("mysql", mysql::run),
     ("sqlite", sqlite::run),
+    ("resilience", resilience::run),
 ];

@@ -4,6 +4,7 @@ mod conformance;
 mod connecting;
 mod mysql;
 mod pg_pool;
+mod resilience;
 mod safety;
 mod sqlite;
 mod support;
