@@ -11,7 +11,7 @@ mod value;
 
 pub use db::{Conn, Db, Executor, Portable, Tx};
 pub use error::{BoxError, Error, ErrorKind, Result};
-pub use observe::{Closes, Histogram, Stats};
+pub use observe::{Closes, Diagnosis, Finding, Histogram, Interval, Stats, diagnose};
 pub use pool::{
     Activity, Condition, Holder, HookFuture, Lease, Manager, Pool, PoolBuilder, QueueOrder,
     Settings,

@@ -10,6 +10,7 @@ const BOUNDS: [u64; 17] = [
 
 /// How many times fell in each of a fixed set of ranges, from 100 µs to 30 s.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Histogram {
     sum: Duration,
     counts: [u64; Self::BUCKETS],

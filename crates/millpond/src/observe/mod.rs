@@ -1,14 +1,18 @@
 //! A pool's figures, and what can be read from them.
 
 mod histogram;
+mod interval;
 mod stats;
+mod verdict;
 
 use std::fmt;
 use std::time::Duration;
 
 pub use histogram::Histogram;
+pub use interval::Interval;
 pub(crate) use stats::CloseReason;
 pub use stats::{Closes, Stats};
+pub use verdict::{Diagnosis, Finding, diagnose};
 
 /// A time to two or three figures, as in `43s`, `1.2s` and `250ms`.
 pub(crate) struct Brief(pub Duration);

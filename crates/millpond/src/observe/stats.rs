@@ -7,6 +7,7 @@ use super::{Brief, Histogram};
 
 /// A pool's figures at one moment. Counts and times are totals since it opened.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// The pool's name.
@@ -67,7 +68,9 @@ pub struct Stats {
 
     /// The time for which connections were leased, with the present leases.
     pub hold_time: Duration,
-    /// The part of that spent running SQL.
+    /// Whether this is an SQL pool. If not, the figures about SQL stay at zero.
+    pub runs_sql: bool,
+    /// The part of the time leased that was spent running SQL.
     pub sql_time: Duration,
     /// Statements run.
     pub statements: u64,
@@ -90,6 +93,7 @@ pub struct Stats {
 
 /// How many connections have left a pool, by reason.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Closes {
     /// There were more than `max_idle`, or than a lowered `max_size`.

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::task::{self, coop};
 use tokio::time::timeout;
+use tracing::{Instrument, Span};
 
 use super::clock::nanos;
 use super::entry::Entry;
@@ -50,7 +51,8 @@ impl<M: Manager> Shared<M> {
                 let mut entry = match wait.shared.take_idle() {
                     Some(entry) => entry,
                     None => {
-                        let granted = (&mut wait).await;
+                        let span = wait.shared.wait_span(wait.site);
+                        let granted = (&mut wait).instrument(span).await;
                         now = wait.shared.clock.now();
                         granted.map_err(|why| wait.refusal(why, now))?
                     }
@@ -69,6 +71,14 @@ impl<M: Manager> Shared<M> {
                 }
             }
         }
+    }
+
+    fn wait_span(&self, site: Site) -> Span {
+        tracing::debug_span!("millpond.wait", pool = self.name(), %site)
+    }
+
+    fn name(&self) -> String {
+        self.state().settings.name.clone()
     }
 
     pub async fn try_acquire(self: &Arc<Self>, site: Site) -> Result<Option<Lease<M>>> {

@@ -124,8 +124,10 @@ impl<M: Manager> PoolBuilder<M> {
 
     /// Checks the settings and makes the pool. It does not wait for a connection, and needs no
     /// runtime.
+    #[track_caller]
     pub fn open(self) -> Result<Pool<M>> {
         self.settings.check()?;
+        super::note_opening(std::panic::Location::caller(), &self.settings.name);
         tracing::info!(settings = ?self.settings, "opened a pool");
         Ok(Pool::new(self.manager, self.settings, self.hooks))
     }

@@ -14,6 +14,7 @@ mod manager;
 mod meter;
 #[cfg(feature = "postgres")]
 pub(crate) mod onlooker;
+mod openings;
 mod policy;
 mod report;
 mod settings;
@@ -37,6 +38,7 @@ pub(crate) use hooks::Hooks;
 pub use lease::Lease;
 pub use manager::{Condition, Manager};
 pub(crate) use meter::Meter;
+pub(crate) use openings::note_opening;
 pub use settings::{QueueOrder, Settings};
 pub(crate) use settings::{parse_choice, parse_count, parse_optional_time};
 use shared::Shared;
@@ -173,6 +175,18 @@ impl<M: Manager> Pool<M> {
     /// The present leases, oldest first.
     pub fn holders(&self) -> Vec<Holder> {
         self.shared.holders(self.shared.clock.now())
+    }
+
+    /// For tests: checks that every lease has been given back.
+    ///
+    /// # Panics
+    ///
+    /// If any is still out, naming the lines that acquired them.
+    #[track_caller]
+    pub fn assert_no_leases(&self) {
+        let holders = self.holders();
+        let (name, count) = (self.settings().name, holders.len());
+        assert!(count == 0, "pool {name:?} still has {count} in use{}", report::list(&holders));
     }
 
     /// The manager that the pool was built with.

@@ -174,10 +174,10 @@ impl<M: Manager> Shared<M> {
         if let Some((cause, at)) = connect_error {
             let ago = Brief(Duration::from_nanos(now.saturating_sub(at)));
             let _ = write!(text, "\n  the last connect failed {ago} ago: {cause}");
-        } else if let Some(advice) =
-            nesting(&holders, &waiters).or_else(|| advice(&holders, &stats))
-        {
-            let _ = write!(text, "\n  {advice}");
+        } else {
+            for advice in nesting(&holders, &waiters).into_iter().chain(advice(&holders, &stats)) {
+                let _ = write!(text, "\n  {advice}");
+            }
         }
         text
     }
@@ -200,7 +200,7 @@ fn line_of(site: Site) -> String {
 }
 
 /// A line for each site and activity, the largest group first.
-fn list(holders: &[Holder]) -> String {
+pub(super) fn list(holders: &[Holder]) -> String {
     let mut groups = BTreeMap::<_, (usize, Duration)>::new();
     for holder in holders {
         let (count, oldest) = groups.entry((holder.site, holder.activity)).or_default();
@@ -223,14 +223,15 @@ fn list(holders: &[Holder]) -> String {
     text
 }
 
-/// Names a task that holds one connection and waits for another.
+/// Names a task that holds one connection and waits for another. The body of `main` or of a test
+/// has no task id, and counts as one task.
 fn nesting(holders: &[Holder], waiters: &[Caller]) -> Option<String> {
-    let waiting: HashMap<_, _> = waiters.iter().filter_map(|w| Some((w.task?, w.site))).collect();
+    let waiting: HashMap<_, _> = waiters.iter().map(|w| (w.task, w.site)).collect();
     let mut nested = holders
         .iter()
         // A task that is running a statement as well is only doing two things at once.
         .filter(|holder| holder.activity != Activity::Running)
-        .filter_map(|holder| Some((holder.site, *waiting.get(&holder.task?)?)));
+        .filter_map(|holder| Some((holder.site, *waiting.get(&holder.task)?)));
     let (outer, inner) = nested.next()?;
     Some(format!(
         "nested acquire: {} of these belong to a task that waits for another connection, as one acquired at {} does at {}: pass the first one down",
@@ -253,7 +254,7 @@ fn advice(holders: &[Holder], stats: &Stats) -> Option<String> {
     } else if most(Activity::Streaming) {
         format!("{without_sql} a stream that is read slowly or never finished")
     } else if most(Activity::Running) {
-        "the connections are busy running SQL: speed it up, or raise max_size if the server has room"
+        "the connections are busy running SQL: look for slow statements, or more load than the pool is sized for"
             .into()
     } else {
         return None;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout, timeout_at};
+use tracing::Instrument;
 
 use super::driver::{Class, Control, Effect, Link, Status};
 use super::interrupt::GRACE;
@@ -240,7 +241,14 @@ impl Held {
     ) -> Result<W::Output> {
         self.report(Activity::Running);
         let mut running = Running { held: self, answered: false };
-        let Session { wire, stopper, tx, .. } = running.held.session();
+        let Session { wire, stopper, tx, site, .. } = running.held.session();
+        // The site stands for the SQL, which may hold values or secrets as literals.
+        let span = tracing::debug_span!(
+            "millpond.run",
+            pool = wire.common.name,
+            site = site.map(tracing::field::display),
+            in_transaction
+        );
         let stakes = Stakes::of(class, in_transaction);
         stopper.committing = class.control == Control::Commit && class.atomic;
         wire.preparing = false;
@@ -248,14 +256,17 @@ impl Held {
         tx.around_last_call = in_transaction;
 
         let answer = {
-            let mut answer = pin!(async {
-                let result = work.run(wire).await;
-                if result.is_err() {
-                    // An error can come before the server says what became of the transaction.
-                    wire.link.finish().await;
+            let mut answer = pin!(
+                async {
+                    let result = work.run(wire).await;
+                    if result.is_err() {
+                        // An error can come before the server says what became of the transaction.
+                        wire.link.finish().await;
+                    }
+                    result
                 }
-                result
-            });
+                .instrument(span)
+            );
             match deadline {
                 None => Some(answer.await),
                 Some(deadline) => {

@@ -15,6 +15,8 @@ pub(super) type BeforeConnect =
 
 /// What all the sessions of one pool share.
 pub(crate) struct Common {
+    /// The pool's name when it opened.
+    pub(super) name: String,
     pub settings: SqlSettings,
     pub texts: Arc<Texts>,
     pub(super) session_setup: Vec<String>,

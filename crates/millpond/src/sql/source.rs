@@ -164,7 +164,7 @@ impl Source {
     }
 
     pub(super) fn stats(&self) -> Stats {
-        let mut stats = self.pool().stats();
+        let mut stats = Stats { runs_sql: true, ..self.pool().stats() };
         self.core.lanes.iter().for_each(|lanes| lanes.add_waits_to(&mut stats));
         stats
     }

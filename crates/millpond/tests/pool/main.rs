@@ -14,4 +14,5 @@ mod runtimes;
 mod settings;
 mod stats;
 mod stress;
+mod verdict;
 mod waiting;

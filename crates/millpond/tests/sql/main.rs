@@ -2,6 +2,7 @@
 
 mod conformance;
 mod connecting;
+mod explaining;
 mod mysql;
 mod pg_pool;
 mod resilience;

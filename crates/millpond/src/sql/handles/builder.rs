@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{SqlConn, SqlPool, Target};
 use crate::error::{BoxError, Error, Result};
-use crate::pool::{HookFuture, Hooks, Pool, Settings, setting_methods};
+use crate::pool::{HookFuture, Hooks, Pool, Settings, note_opening, setting_methods};
 use crate::sql::driver::{Driver, Located, Texts};
 use crate::sql::held::Held;
 use crate::sql::manager::{BeforeConnect, Common, Seat, SqlManager};
@@ -177,9 +177,11 @@ impl<A: Api> SqlBuilder<A> {
         if sql.query_timeout == Some(Duration::ZERO) {
             return Err(Error::config("query_timeout must be above zero; None turns it off"));
         }
+        note_opening(Location::caller(), &settings.name);
         tracing::info!(?settings, ?sql, "opened a pool");
         let texts = Arc::new(Texts::new(driver.dialect(), sql.trust_functions.clone()));
-        let common = Common { settings: sql, texts, session_setup, schema_changes: 0.into() };
+        let name = settings.name.clone();
+        let common = Common { name, settings: sql, texts, session_setup, schema_changes: 0.into() };
         let manager = SqlManager { driver, common: Arc::new(common), before_connect };
         Ok(SqlPool::new(Source::new(Pool::new(manager, settings, hooks))))
     }

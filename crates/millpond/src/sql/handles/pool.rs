@@ -151,6 +151,16 @@ impl<A: Api> SqlPool<A> {
         self.source.pool().holders()
     }
 
+    /// For tests: checks that every connection, transaction and stream has been given back.
+    ///
+    /// # Panics
+    ///
+    /// If any is still out, naming the lines that acquired them.
+    #[track_caller]
+    pub fn assert_no_leases(&self) {
+        self.source.pool().assert_no_leases();
+    }
+
     /// The settings in effect.
     pub fn settings(&self) -> Settings {
         self.source.pool().settings()

@@ -1,0 +1,5 @@
+//! What a pool says about itself.
+
+mod errors;
+mod logs;
+mod verdict;
