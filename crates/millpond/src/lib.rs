@@ -53,6 +53,8 @@ pub use rusqlite;
 mod manual {
     #[doc = include_str!("../../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../../docs/diagnosing.md")]
+    struct Diagnosing;
     #[doc = include_str!("../../../docs/queries.md")]
     struct Queries;
     #[doc = include_str!("../../../docs/settings.md")]
