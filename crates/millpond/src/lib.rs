@@ -11,7 +11,9 @@ mod value;
 
 pub use db::{Conn, Db, Executor, Portable, Tx};
 pub use error::{BoxError, Error, ErrorKind, Result};
-pub use observe::{Closes, Diagnosis, Finding, Histogram, Interval, Stats, diagnose};
+pub use observe::{
+    Closes, Diagnosis, Finding, Histogram, Interval, PoolSet, Stats, StatsSource, diagnose,
+};
 pub use pool::{
     Activity, Condition, Holder, HookFuture, Lease, Manager, Pool, PoolBuilder, QueueOrder,
     Settings,
@@ -23,6 +25,11 @@ pub use sql::handles::{
 pub use sql::options::{Credentials, Isolation, Proxy, Reset, TxOptions};
 pub use sql::settings::SqlSettings;
 pub use sql::work::Api;
+
+#[cfg(feature = "prometheus")]
+pub use observe::Metrics;
+#[cfg(feature = "prometheus")]
+pub use prometheus;
 
 pub use millpond_derive::FromRow;
 #[cfg(feature = "serde_json")]

@@ -2,6 +2,9 @@
 
 mod histogram;
 mod interval;
+#[cfg(feature = "prometheus")]
+mod metrics;
+mod source;
 mod stats;
 mod verdict;
 
@@ -10,6 +13,10 @@ use std::time::Duration;
 
 pub use histogram::Histogram;
 pub use interval::Interval;
+#[cfg(feature = "prometheus")]
+pub use metrics::Metrics;
+pub(crate) use source::Observed;
+pub use source::{PoolSet, StatsSource};
 pub(crate) use stats::CloseReason;
 pub use stats::{Closes, Stats};
 pub use verdict::{Diagnosis, Finding, diagnose};

@@ -44,7 +44,7 @@ pub(crate) use settings::{parse_choice, parse_count, parse_optional_time};
 use shared::Shared;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::observe::Stats;
+use crate::observe::{Observed, Stats, StatsSource};
 
 /// The line of the user's code that asked for a connection.
 pub(crate) type Site = &'static Location<'static>;
@@ -52,7 +52,7 @@ pub(crate) type Site = &'static Location<'static>;
 /// A pool of connections made by `M`. Clones share one pool, and dropping the last one closes it.
 pub struct Pool<M: Manager> {
     shared: Arc<Shared<M>>,
-    _owner: Arc<Owner<M>>,
+    owner: Arc<Owner<M>>,
 }
 
 /// Counts the handles apart from the leases and jobs, which also keep [`Shared`] alive.
@@ -61,6 +61,18 @@ struct Owner<M: Manager>(Arc<Shared<M>>);
 impl<M: Manager> Drop for Owner<M> {
     fn drop(&mut self) {
         self.0.shut();
+    }
+}
+
+impl<M: Manager> Observed for Owner<M> {
+    fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+}
+
+impl<M: Manager> From<&Pool<M>> for StatsSource {
+    fn from(pool: &Pool<M>) -> Self {
+        Self(Arc::<Owner<M>>::downgrade(&pool.owner))
     }
 }
 
@@ -74,7 +86,7 @@ impl<M: Manager> Pool<M> {
     pub(crate) fn new(manager: M, settings: Settings, hooks: Hooks<M::Connection>) -> Self {
         let shared = Arc::new(Shared::new(manager, settings, hooks));
         shared.start_filling();
-        Self { _owner: Arc::new(Owner(shared.clone())), shared }
+        Self { owner: Arc::new(Owner(shared.clone())), shared }
     }
 
     /// Leases a connection, waiting in turn for up to `acquire_timeout`.
@@ -197,7 +209,7 @@ impl<M: Manager> Pool<M> {
 
 impl<M: Manager> Clone for Pool<M> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), _owner: self._owner.clone() }
+        Self { shared: self.shared.clone(), owner: self.owner.clone() }
     }
 }
 

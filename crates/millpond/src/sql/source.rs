@@ -13,7 +13,7 @@ use super::manager::{Common, SqlManager};
 use super::options::TxOptions;
 use super::work::{Origin, Work};
 use crate::error::{Error, ErrorKind, Result};
-use crate::observe::Stats;
+use crate::observe::{Observed, Stats, StatsSource};
 use crate::pool::{Activity, Pool, Settings, Site};
 
 /// How often a call moves to another connection. After the first death the rest are pinged before
@@ -31,6 +31,14 @@ pub struct Source {
 struct Core {
     pool: Pool<SqlManager>,
     lanes: Option<Lanes>,
+}
+
+impl Observed for Core {
+    fn stats(&self) -> Stats {
+        let mut stats = Stats { runs_sql: true, ..self.pool.stats() };
+        self.lanes.iter().for_each(|lanes| lanes.add_waits_to(&mut stats));
+        stats
+    }
 }
 
 impl Source {
@@ -164,9 +172,11 @@ impl Source {
     }
 
     pub(super) fn stats(&self) -> Stats {
-        let mut stats = Stats { runs_sql: true, ..self.pool().stats() };
-        self.core.lanes.iter().for_each(|lanes| lanes.add_waits_to(&mut stats));
-        stats
+        self.core.stats()
+    }
+
+    pub(super) fn stats_source(&self) -> StatsSource {
+        StatsSource(Arc::<Core>::downgrade(&self.core))
     }
 
     pub(super) fn reconfigure(&self, change: impl FnOnce(&mut Settings)) -> Result<()> {

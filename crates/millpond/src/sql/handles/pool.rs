@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{SqlBuilder, SqlConn, SqlTx, Target};
 use crate::error::{Error, Result};
-use crate::observe::Stats;
+use crate::observe::{Stats, StatsSource};
 use crate::pool::{Holder, Settings};
 use crate::sql::driver::Dialect;
 use crate::sql::options::TxOptions;
@@ -201,6 +201,12 @@ impl<A: Api> SqlPool<A> {
 impl<A> Clone for SqlPool<A> {
     fn clone(&self) -> Self {
         Self { source: self.source.clone(), api: PhantomData }
+    }
+}
+
+impl<A> From<&SqlPool<A>> for StatsSource {
+    fn from(pool: &SqlPool<A>) -> Self {
+        pool.source.stats_source()
     }
 }
 
