@@ -26,6 +26,8 @@ use futures_util::FutureExt;
 use self::config::Config;
 use self::dial::Dialer;
 pub(crate) use self::link::PgLink;
+#[cfg(fuzzing)]
+pub use self::protocol::fuzz::fuzz_protocol;
 use crate::error::Result;
 use crate::sql::driver::{BoxFuture, Dial, Dialect, Driver, Link, Located};
 

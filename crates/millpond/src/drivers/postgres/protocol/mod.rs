@@ -11,6 +11,8 @@
 //! - A failed `COPY` can draw a second ReadyForQuery, on which tokio-postgres would hang up.
 
 mod frames;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 mod inbound;
 mod outbound;
 mod session;

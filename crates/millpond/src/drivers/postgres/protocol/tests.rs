@@ -104,3 +104,12 @@ fn random_frames_never_panic_or_grow() {
         }
     }
 }
+
+#[test]
+fn where_random_replies_are_cut_does_not_matter() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..500 {
+        let script: Vec<u8> = (0..200).map(|_| random.u8(..)).collect();
+        fuzz::fuzz_protocol(&script);
+    }
+}

@@ -1,0 +1,134 @@
+//! Drives [`Protocol`] from arbitrary bytes, for the fuzzer.
+
+use std::sync::Arc;
+
+use super::frames::put;
+use super::{Outgoing, Pooler, Protocol, Violation};
+use crate::sql::driver::{Dialect, Texts};
+
+const CLIENT_TAGS: &[u8] = b"QPBCDESSScfdHX";
+const SERVER_TAGS: &[u8] = b"ZZZ12tTnCKSEGNAD";
+/// Bodies that mean something, so that a short script reaches deep states.
+const BODIES: &[&[u8]] = &[
+    b"",
+    b"I",
+    b"T",
+    b"E",
+    b"s1\0SELECT 1\0\0\0",
+    b"s1\0COMMIT\0\0\0",
+    b"s1\0SET a = 1\0\0\0",
+    b"\0s1\0\0\0",
+    b"Ss1\0",
+    b"DISCARD ALL\0",
+    b"\0\x01a\0\0\0\0\0\0\0\0\0\0\x17\0\0\0\0\0\0\0\0",
+];
+
+/// Plays `script` as sends and receives in each pooler mode, to one connection that gets its
+/// replies whole and one that gets them in pieces. Panics if the two ever differ.
+pub fn fuzz_protocol(script: &[u8]) {
+    let texts = Arc::new(Texts::new(Dialect::Postgres, Vec::new()));
+    for pooler in [Pooler::None, Pooler::Transaction, Pooler::TracksStatements] {
+        let twins = [(); 2].map(|()| logged_in(texts.clone(), pooler));
+        play(Script(script), twins);
+    }
+}
+
+fn logged_in(texts: Arc<Texts>, pooler: Pooler) -> Protocol {
+    let mut protocol = Protocol::new(texts, 1);
+    protocol.send(b"startup", &mut Vec::new()).expect("the startup packet passes");
+    protocol.receive(&mut b"Z\0\0\0\x05I".to_owned()).expect("the login ends");
+    protocol.pooler = pooler;
+    protocol
+}
+
+/// Ends with the script, or at a violation, as a connection does.
+fn play(mut script: Script<'_>, mut twins: [Protocol; 2]) -> Option<()> {
+    loop {
+        let step = script.byte()?;
+        let (action, detail) = (step % 8, usize::from(step / 8));
+        let [whole, cut] = &mut twins;
+        let (first, second) = match action {
+            0..=2 => {
+                let bytes = script.frames(CLIENT_TAGS)?;
+                (send(whole, &bytes), send(cut, &bytes))
+            }
+            3..=6 => {
+                let bytes = script.frames(SERVER_TAGS)?;
+                (receive(whole, &bytes, usize::MAX), receive(cut, &bytes, detail + 1))
+            }
+            _ => {
+                twins.iter_mut().for_each(|protocol| steer(protocol, detail));
+                continue;
+            }
+        };
+        assert_eq!(first, second);
+        first.ok()?;
+        assert_eq!(state(whole), state(cut));
+    }
+}
+
+fn send(protocol: &mut Protocol, bytes: &[u8]) -> Result<Vec<u8>, Violation> {
+    let mut out = Vec::new();
+    match protocol.send(bytes, &mut out)? {
+        Outgoing::Unchanged => assert!(out.is_empty()),
+        Outgoing::Rewritten(taken) => assert!(taken <= bytes.len()),
+    }
+    Ok(out)
+}
+
+fn receive(protocol: &mut Protocol, bytes: &[u8], piece: usize) -> Result<Vec<u8>, Violation> {
+    let mut passed = Vec::new();
+    for chunk in bytes.to_vec().chunks_mut(piece) {
+        let kept = protocol.receive(chunk)?;
+        passed.extend_from_slice(&chunk[..kept]);
+    }
+    Ok(passed)
+}
+
+fn steer(protocol: &mut Protocol, choice: usize) {
+    match choice % 4 {
+        0 => protocol.raw = !protocol.raw,
+        1 => protocol.spare_later_work(),
+        2 => protocol.spare_nothing(),
+        _ => protocol.session.set_baseline(),
+    }
+}
+
+fn state(protocol: &Protocol) -> impl PartialEq + std::fmt::Debug {
+    (
+        (protocol.status(), protocol.progress(), protocol.cancel_key()),
+        (protocol.cancellable(), protocol.holds_back(), protocol.copying()),
+        (protocol.session.changed(), protocol.session.beyond_reset()),
+    )
+}
+
+struct Script<'a>(&'a [u8]);
+
+impl<'a> Script<'a> {
+    fn byte(&mut self) -> Option<u8> {
+        self.0.split_off_first().copied()
+    }
+
+    fn literal(&mut self) -> Option<&'a [u8]> {
+        let length = usize::from(self.byte()?);
+        self.0.split_off(..length.min(self.0.len()))
+    }
+
+    /// A few whole frames or, now and then, bytes with no framing at all.
+    fn frames(&mut self, tags: &[u8]) -> Option<Vec<u8>> {
+        let count = match self.byte()? {
+            250.. => return self.literal().map(<[u8]>::to_vec),
+            byte => byte % 4 + 1,
+        };
+        let mut bytes = Vec::new();
+        for _ in 0..count {
+            let tag = tags[usize::from(self.byte()?) % tags.len()];
+            let body = match self.byte()? {
+                224.. => self.literal()?,
+                choice => BODIES[usize::from(choice) % BODIES.len()],
+            };
+            put(&mut bytes, tag, &[body]).ok()?;
+        }
+        Some(bytes)
+    }
+}
