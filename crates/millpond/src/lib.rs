@@ -12,7 +12,7 @@ mod value;
 pub use db::{Conn, Db, Executor, Portable, Tx};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use observe::{
-    Closes, Diagnosis, Finding, Histogram, Interval, PoolSet, Stats, StatsSource, diagnose,
+    Closes, Diagnosis, Finding, Histogram, Interval, PoolSet, Stats, StatsSource, Timing, diagnose,
 };
 pub use pool::{
     Activity, Condition, Holder, HookFuture, Lease, Manager, Pool, PoolBuilder, QueueOrder,
@@ -75,3 +75,7 @@ mod manual {
 #[cfg(all(doctest, feature = "postgres"))]
 #[doc = include_str!("../../../docs/postgres.md")]
 struct PostgresGuide;
+
+#[cfg(all(doctest, feature = "prometheus"))]
+#[doc = include_str!("../../../docs/metrics.md")]
+struct MetricsGuide;

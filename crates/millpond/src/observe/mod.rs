@@ -6,6 +6,7 @@ mod interval;
 mod metrics;
 mod source;
 mod stats;
+mod timing;
 mod verdict;
 
 use std::fmt;
@@ -19,6 +20,8 @@ pub(crate) use source::Observed;
 pub use source::{PoolSet, StatsSource};
 pub(crate) use stats::CloseReason;
 pub use stats::{Closes, Stats};
+pub(crate) use timing::Recorders;
+pub use timing::Timing;
 pub use verdict::{Diagnosis, Finding, diagnose};
 
 /// A time to two or three figures, as in `43s`, `1.2s` and `250ms`.

@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
 
-use super::Stats;
+use super::{Recorders, Stats, Timing};
 
 /// The part of a pool that lives for as long as its handles do.
 pub(crate) trait Observed: Send + Sync {
     fn stats(&self) -> Stats;
+    fn recorders(&self) -> &Recorders;
 }
 
 /// A view of one pool's figures that does not keep the pool open. It is made `from` a reference to
@@ -19,6 +21,14 @@ impl StatsSource {
     /// The pool's figures now, or `None` once its last handle is dropped.
     pub fn stats(&self) -> Option<Stats> {
         self.0.upgrade().map(|pool| pool.stats())
+    }
+
+    /// Gives `record` each time that goes into the pool's histograms from now on. It runs inside
+    /// acquire and release, so it must be quick. The pool owns it, so it must not own the pool.
+    pub fn on_timing(&self, record: impl Fn(Timing, Duration) + Send + Sync + 'static) {
+        if let Some(pool) = self.0.upgrade() {
+            pool.recorders().add(Box::new(record));
+        }
     }
 }
 

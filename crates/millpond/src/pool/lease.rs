@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::cutoff::LONG_WAIT;
 use super::entry::Entry;
 use super::meter::Meter;
+use super::shared::Shared;
 use super::{Activity, Condition, Manager, Site};
-use crate::observe::CloseReason;
+use crate::observe::{CloseReason, Timing};
 
 /// A connection borrowed from a [`Pool`](crate::Pool). Dropping it gives the connection back,
 /// without blocking; if the thread is panicking, the connection is closed instead.
@@ -26,6 +27,7 @@ impl<M: Manager> Lease<M> {
         entry.pinged = false;
         entry.used = true;
         entry.claim.home.meter.start_lease(site, asked_at, now);
+        entry.claim.home.shared.hot.recorders.record(Timing::Acquire, asked_at, now);
         Self { entry: Some(entry) }
     }
 
@@ -78,8 +80,16 @@ impl<M: Manager> Lease<M> {
     fn end(mut self) -> Box<Entry<M>> {
         let entry = self.entry.take().expect(HELD);
         let home = &entry.claim.home;
-        home.meter.end_lease(home.shared.clock.now());
+        home.shared.end_lease(&home.meter, home.shared.clock.now());
         entry
+    }
+}
+
+impl<M: Manager> Shared<M> {
+    #[inline]
+    fn end_lease(&self, meter: &Meter, now: u64) {
+        meter.end_lease(now);
+        self.hot.recorders.record(Timing::Hold, meter.leased_at.get(), now);
     }
 }
 
@@ -91,7 +101,7 @@ impl<M: Manager> Drop for Lease<M> {
         let home = entry.claim.home.clone();
         let shared = &*home.shared;
         let now = shared.clock.now();
-        home.meter.end_lease(now);
+        shared.end_lease(&home.meter, now);
         if std::thread::panicking() {
             return entry.retire(CloseReason::Rejected);
         }

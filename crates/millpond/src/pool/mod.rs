@@ -44,7 +44,7 @@ pub(crate) use settings::{parse_choice, parse_count, parse_optional_time};
 use shared::Shared;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::observe::{Observed, Stats, StatsSource};
+use crate::observe::{Observed, Recorders, Stats, StatsSource};
 
 /// The line of the user's code that asked for a connection.
 pub(crate) type Site = &'static Location<'static>;
@@ -67,6 +67,10 @@ impl<M: Manager> Drop for Owner<M> {
 impl<M: Manager> Observed for Owner<M> {
     fn stats(&self) -> Stats {
         self.0.stats()
+    }
+
+    fn recorders(&self) -> &Recorders {
+        &self.0.hot.recorders
     }
 }
 
@@ -182,6 +186,10 @@ impl<M: Manager> Pool<M> {
     /// The pool's figures now.
     pub fn stats(&self) -> Stats {
         self.shared.stats()
+    }
+
+    pub(crate) fn recorders(&self) -> &Recorders {
+        self.owner.recorders()
     }
 
     /// The present leases, oldest first.

@@ -21,7 +21,7 @@ use super::report::Reports;
 use super::{Hooks, Manager, QueueOrder, Settings, Site};
 use crate::error::{Error, Result};
 use crate::exchange::Exchange;
-use crate::observe::{CloseReason, Closes, Histogram};
+use crate::observe::{CloseReason, Closes, Histogram, Recorders};
 
 /// Who is waiting.
 #[derive(Clone, Copy)]
@@ -93,6 +93,7 @@ pub(super) struct Hot {
     /// A new waiter would make the keeper open a connection, so it should be woken.
     pub can_grow: AtomicBool,
     pub keeper_running: AtomicBool,
+    pub recorders: Recorders,
 }
 
 impl Hot {

@@ -16,7 +16,7 @@ use super::shared::Shared;
 use super::{Condition, Manager};
 use crate::error::{BoxError, Error, ErrorKind};
 use crate::exchange::Refusal;
-use crate::observe::CloseReason;
+use crate::observe::{CloseReason, Timing};
 
 /// A ping may take this many round trips,
 const ROUND_TRIPS: u32 = 4;
@@ -60,6 +60,7 @@ pub(super) async fn connect<M: Manager>(mut claim: Claim<M>) {
     }
     drop(state);
     drop(old_error);
+    shared.hot.recorders.record(Timing::Connect, started, now);
     shared.shelve(Box::new(Entry { connection, claim, pinged: false, used: false }), now);
     shared.wake_keeper.notify_one();
 }

@@ -13,7 +13,7 @@ use super::manager::{Common, SqlManager};
 use super::options::TxOptions;
 use super::work::{Origin, Work};
 use crate::error::{Error, ErrorKind, Result};
-use crate::observe::{Observed, Stats, StatsSource};
+use crate::observe::{Observed, Recorders, Stats, StatsSource};
 use crate::pool::{Activity, Pool, Settings, Site};
 
 /// How often a call moves to another connection. After the first death the rest are pinged before
@@ -38,6 +38,10 @@ impl Observed for Core {
         let mut stats = Stats { runs_sql: true, ..self.pool.stats() };
         self.lanes.iter().for_each(|lanes| lanes.add_waits_to(&mut stats));
         stats
+    }
+
+    fn recorders(&self) -> &Recorders {
+        self.pool.recorders()
     }
 }
 
