@@ -3,11 +3,12 @@
 mod flags;
 mod load;
 mod output;
+mod size;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 const COULD_NOT_RUN: u8 = 2;
 
@@ -23,6 +24,11 @@ struct Cli {
 enum Command {
     /// Run a workload through the pool at several sizes, and recommend one
     Load(load::Args),
+    /// Work out a pool's size from its traffic, and check the fleet against the server's limit
+    Size(size::Args),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(millpond completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// What a command that ran to its end found.
@@ -49,6 +55,8 @@ fn run(command: Command) -> Result<Verdict> {
     let work = async {
         match command {
             Command::Load(args) => load::run(args).await,
+            Command::Size(args) => size::run(&args),
+            Command::Completions { shell } => completions(shell),
         }
     };
     // Catching Ctrl-C lets destructors remove temporary files.
@@ -62,4 +70,11 @@ fn run(command: Command) -> Result<Verdict> {
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     verdict
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<Verdict> {
+    // Not straight to stdout, where clap_complete would panic on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "millpond", &mut script);
+    output::result(String::from_utf8(script)?).map(|()| Verdict::AllWell)
 }

@@ -4,6 +4,7 @@ mod flags;
 mod load;
 mod load_postgres;
 mod load_sqlite;
+mod size;
 
 use std::process::Command;
 
