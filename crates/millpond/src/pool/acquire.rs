@@ -19,7 +19,7 @@ use super::shared::{Caller, Shared};
 use super::{Lease, Manager, Site, budget};
 use crate::error::{Error, Result};
 use crate::exchange::{Arrival, Joined, Refusal, Ticket};
-use crate::observe::CloseReason;
+use crate::observe::{CloseReason, quiet_span};
 
 enum Fitness {
     Fit,
@@ -74,7 +74,7 @@ impl<M: Manager> Shared<M> {
     }
 
     fn wait_span(&self, site: Site) -> Span {
-        tracing::debug_span!("millpond.wait", pool = self.name(), %site)
+        quiet_span!("millpond.wait", pool = self.name(), %site)
     }
 
     fn name(&self) -> String {

@@ -14,6 +14,7 @@ use super::manager::{Common, SqlManager};
 use super::session::{SESSION_STATE_REMEDY, Session};
 use super::work::{Origin, Work};
 use crate::error::{Error, ErrorKind, Result};
+use crate::observe::quiet_span;
 use crate::pool::{Activity, Lease, Site};
 
 /// How long past its deadline a write waits to learn whether it happened.
@@ -113,6 +114,7 @@ impl Held {
     }
 
     /// The link, for a borrower who goes around the pool.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
     pub(crate) fn raw(&mut self) -> &mut dyn Link {
         self.report(Activity::Held);
         let session = self.session();
@@ -243,7 +245,7 @@ impl Held {
         let mut running = Running { held: self, answered: false };
         let Session { wire, stopper, tx, site, .. } = running.held.session();
         // The site stands for the SQL, which may hold values or secrets as literals.
-        let span = tracing::debug_span!(
+        let span = quiet_span!(
             "millpond.run",
             pool = wire.common.name,
             site = site.map(tracing::field::display),

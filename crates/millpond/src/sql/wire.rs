@@ -137,6 +137,7 @@ impl Wire {
 }
 
 /// The link of a native pool, as its driver's own type.
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) fn native<L: Link>(link: &mut dyn Link) -> &mut L {
     (link as &mut dyn Any).downcast_mut().expect("a native pool opens only its own driver's links")
 }
