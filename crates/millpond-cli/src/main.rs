@@ -1,5 +1,6 @@
 //! The `millpond` program.
 
+mod doctor;
 mod flags;
 mod load;
 mod output;
@@ -26,6 +27,8 @@ enum Command {
     Load(load::Args),
     /// Work out a pool's size from its traffic, and check the fleet against the server's limit
     Size(size::Args),
+    /// Look for connection trouble in a database, a PgBouncer or a service's metrics
+    Doctor(doctor::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(millpond completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -57,6 +60,7 @@ fn run(command: Command) -> Result<Verdict> {
             Command::Load(args) => load::run(args).await,
             Command::Size(args) => size::run(&args),
             Command::Completions { shell } => completions(shell),
+            Command::Doctor(args) => doctor::run(args).await,
         }
     };
     // Catching Ctrl-C lets destructors remove temporary files.

@@ -45,6 +45,8 @@ pub use drivers::postgres::native::{
     PgTx, Postgres, RowWriter, ToCopyRow,
 };
 #[cfg(feature = "postgres")]
+pub use drivers::postgres::unpooled::connect_unpooled;
+#[cfg(feature = "postgres")]
 pub use tokio_postgres;
 
 #[cfg(feature = "mysql")]

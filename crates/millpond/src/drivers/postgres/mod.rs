@@ -18,6 +18,7 @@ mod tap;
 #[cfg(test)]
 mod tests;
 mod types;
+pub(crate) mod unpooled;
 
 use std::sync::Arc;
 

@@ -1,0 +1,148 @@
+//! Turns the metrics of millpond, Go's `database/sql` and pgxpool into an [`Interval`].
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use millpond::Interval;
+use prometheus_parse::{Scrape, Value};
+
+use super::record::one_line;
+
+const UPTIME: &str = "uptime_seconds";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exporter {
+    Millpond,
+    GoSql,
+    Pgx,
+}
+
+/// One pool's figures, by their names less the exporter's prefix.
+#[derive(Default)]
+pub struct Figures(BTreeMap<String, f64>);
+
+/// The pools in a scrape, by exporter and labels.
+pub fn pools(text: &str) -> Result<BTreeMap<(Exporter, String), Figures>> {
+    let mut pools = BTreeMap::<_, Figures>::new();
+    for sample in Scrape::parse(text.lines().map(|line| Ok(line.to_owned())))?.samples {
+        let (Value::Counter(value) | Value::Gauge(value) | Value::Untyped(value)) = sample.value
+        else {
+            continue;
+        };
+        let Some((exporter, name)) = Exporter::of(&sample.metric) else { continue };
+        let (mut name, mut labels) = (name.to_owned(), Vec::new());
+        for (label, text) in sample.labels.iter() {
+            match (exporter, label.as_str()) {
+                (Exporter::Millpond, "state" | "reason" | "le") => name += &format!(":{text}"),
+                _ => labels.push(one_line(&format!("{label}={text}"))),
+            }
+        }
+        labels.sort();
+        if value.is_finite() && value >= 0.0 {
+            pools.entry((exporter, labels.join(","))).or_default().0.insert(name, value);
+        }
+    }
+    pools.retain(|(exporter, _), figures| figures.0.contains_key(exporter.max_size_name()));
+    Ok(pools)
+}
+
+impl Figures {
+    fn get(&self, name: &str) -> f64 {
+        self.0.get(name).copied().unwrap_or(0.0)
+    }
+
+    pub fn tells_time(&self) -> bool {
+        self.0.contains_key(UPTIME)
+    }
+
+    /// Whether a counter has gone down since `earlier`.
+    pub fn restarted_since(&self, earlier: &Self) -> bool {
+        let endings = ["_total", "_count", "_ns", "empty_acquire", UPTIME];
+        self.0.iter().any(|(name, &value)| {
+            endings.iter().any(|ending| name.ends_with(ending)) && value < earlier.get(name)
+        })
+    }
+}
+
+impl Exporter {
+    fn of(metric: &str) -> Option<(Self, &str)> {
+        let prefixes = [(Self::Millpond, "millpond_"), (Self::GoSql, "go_sql_"), (Self::Pgx, "pgxpool_")];
+        prefixes.into_iter().find_map(|(exporter, prefix)| Some((exporter, metric.strip_prefix(prefix)?)))
+    }
+
+    fn max_size_name(self) -> &'static str {
+        match self {
+            Self::Millpond => "max_connections",
+            Self::GoSql => "max_open_connections",
+            Self::Pgx => "max_conns",
+        }
+    }
+
+    /// None for Go's zero, which means no limit.
+    pub fn max_size(self, figures: &Figures) -> Option<u64> {
+        Some(figures.get(self.max_size_name()) as u64).filter(|&size| size > 0)
+    }
+
+    pub fn interval(self, before: &Figures, after: &Figures, elapsed: Duration) -> Interval {
+        let rise = |name: &str| Some((after.0.get(name)? - before.get(name)).max(0.0));
+        let count = |name: &str| rise(name).map(|rise| rise as u64);
+        let time = |name: &str| Duration::try_from_secs_f64(rise(name)?).ok();
+        let sum = |names: &[&str]| names.iter().filter_map(|name| rise(name)).sum::<f64>() as u64;
+        let mut it = Interval::default();
+        it.elapsed = time(UPTIME).unwrap_or(elapsed);
+        it.max_size = after.get(self.max_size_name()) as usize;
+        match self {
+            Self::Millpond => {
+                it.in_use = after.get("connections:in_use") as usize;
+                it.waiting = Some(after.get("waiting") as usize);
+                it.acquires = count("acquire_duration_seconds_count");
+                it.acquire_time = time("acquire_duration_seconds_sum");
+                it.wait_count = sum(&["waits_total"]);
+                it.wait_time = time("wait_seconds_total").unwrap_or_default();
+                it.cancelled = count("cancelled_total");
+                it.failed = Some(sum(&["timeouts_total", "refused_total"]));
+                it.connects = count("connects_total");
+                it.connect_failures = count("connect_failures_total");
+                it.closed_idle_cap = sum(&["closes_total:idle_cap"]);
+                it.closed_idle_time = sum(&["closes_total:idle_time"]);
+                it.closed_lifetime = sum(&["closes_total:lifetime"]);
+                it.closed_unfit = sum(&["closes_total:broken", "closes_total:rejected"]);
+                it.hold_time = time("held_seconds_total");
+                it.sql_time = time("sql_seconds_total");
+                it.statements = count("statements_total");
+            }
+            Self::GoSql => {
+                let open = after.get("open_connections");
+                if it.max_size == 0 {
+                    it.max_size = open as usize;
+                }
+                it.in_use = after.get("in_use_connections") as usize;
+                it.wait_count = sum(&["wait_count_total"]);
+                it.wait_time = time("wait_duration_seconds_total").unwrap_or_default();
+                let closes =
+                    ["max_idle_closed_total", "max_idle_time_closed_total", "max_lifetime_closed_total"];
+                [it.closed_idle_cap, it.closed_idle_time, it.closed_lifetime] =
+                    closes.map(|name| sum(&[name]));
+                // Go counts no connects, but whatever was closed and is not missing was replaced.
+                it.connects = Some((sum(&closes) as f64 + open - before.get("open_connections")) as u64);
+            }
+            Self::Pgx => {
+                it.in_use = after.get("acquired_conns") as usize;
+                it.acquires = count("acquire_count");
+                it.acquire_time = count("acquire_duration_ns").map(Duration::from_nanos);
+                it.cancelled = count("canceled_acquire_count");
+                it.connects = count("new_conns_count");
+                it.closed_idle_time = sum(&["max_idle_destroy_count"]);
+                it.closed_lifetime = sum(&["max_lifetime_destroy_count"]);
+                // pgx counts waiting for a connect too, so only a full pool's waits are at the cap.
+                let most = after.get("total_conns").max(after.get("acquired_conns"));
+                if most as usize >= it.max_size && sum(&["empty_acquire"]) > 0 {
+                    it.wait_count = sum(&["empty_acquire"]);
+                    it.wait_time = it.acquire_time.unwrap_or_default();
+                }
+            }
+        }
+        it
+    }
+}
