@@ -67,8 +67,11 @@ impl Figures {
 
 impl Exporter {
     fn of(metric: &str) -> Option<(Self, &str)> {
-        let prefixes = [(Self::Millpond, "millpond_"), (Self::GoSql, "go_sql_"), (Self::Pgx, "pgxpool_")];
-        prefixes.into_iter().find_map(|(exporter, prefix)| Some((exporter, metric.strip_prefix(prefix)?)))
+        let prefixes =
+            [(Self::Millpond, "millpond_"), (Self::GoSql, "go_sql_"), (Self::Pgx, "pgxpool_")];
+        prefixes
+            .into_iter()
+            .find_map(|(exporter, prefix)| Some((exporter, metric.strip_prefix(prefix)?)))
     }
 
     fn max_size_name(self) -> &'static str {
@@ -120,12 +123,16 @@ impl Exporter {
                 it.in_use = after.get("in_use_connections") as usize;
                 it.wait_count = sum(&["wait_count_total"]);
                 it.wait_time = time("wait_duration_seconds_total").unwrap_or_default();
-                let closes =
-                    ["max_idle_closed_total", "max_idle_time_closed_total", "max_lifetime_closed_total"];
+                let closes = [
+                    "max_idle_closed_total",
+                    "max_idle_time_closed_total",
+                    "max_lifetime_closed_total",
+                ];
                 [it.closed_idle_cap, it.closed_idle_time, it.closed_lifetime] =
                     closes.map(|name| sum(&[name]));
                 // Go counts no connects, but whatever was closed and is not missing was replaced.
-                it.connects = Some((sum(&closes) as f64 + open - before.get("open_connections")) as u64);
+                it.connects =
+                    Some((sum(&closes) as f64 + open - before.get("open_connections")) as u64);
             }
             Self::Pgx => {
                 it.in_use = after.get("acquired_conns") as usize;

@@ -29,7 +29,10 @@ pub fn judge_replica(replica: &Replica, report: &mut Report) -> Result<()> {
         } else if before.is_none() {
             Some("its recent state, as one scrape gives only totals since it opened".to_owned())
         } else if replica.elapsed_is_assumed && !after.tells_time() {
-            Some(format!("the time between the scrapes, taken as {:?}; set --interval", replica.elapsed))
+            Some(format!(
+                "the time between the scrapes, taken as {:?}; set --interval",
+                replica.elapsed
+            ))
         } else {
             None
         };
@@ -40,7 +43,11 @@ pub fn judge_replica(replica: &Replica, report: &mut Report) -> Result<()> {
             match finding.diagnosis {
                 Diagnosis::NotThePool => all_clear = Some(finding.evidence),
                 found => {
-                    report.problem(found.code(), format!("{name}: {}", finding.evidence), finding.advice);
+                    report.problem(
+                        found.code(),
+                        format!("{name}: {}", finding.evidence),
+                        finding.advice,
+                    );
                 }
             }
         }

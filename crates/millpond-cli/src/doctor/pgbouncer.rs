@@ -12,7 +12,8 @@ const WAIT_SECONDS: f64 = 0.1;
 
 pub async fn examine(client: &Client, report: &mut Report) -> Result<()> {
     let pools = query(client, "SHOW POOLS").await?;
-    let clients: u64 = pools.iter().map(|pool| pool.count("cl_active") + pool.count("cl_waiting")).sum();
+    let clients: u64 =
+        pools.iter().map(|pool| pool.count("cl_active") + pool.count("cl_waiting")).sum();
     for row in query(client, "SHOW CONFIG").await? {
         match row.text("key") {
             "pool_mode" => _ = report.facts.insert("pool_mode", row.text("value").into()),
@@ -37,8 +38,12 @@ pub async fn examine(client: &Client, report: &mut Report) -> Result<()> {
                 pool.name, pool.pool_mode, pool.clients_waiting, pool.servers_active
             );
             let advice = match pool.pool_mode.as_str() {
-                "session" => "in session mode even an idle client keeps a server connection: use transaction mode, or keep the applications' pools within PgBouncer's pool_size",
-                _ => "examine the database for long transactions and locks; if it has none, raise PgBouncer's pool_size",
+                "session" => {
+                    "in session mode even an idle client keeps a server connection: use transaction mode, or keep the applications' pools within PgBouncer's pool_size"
+                }
+                _ => {
+                    "examine the database for long transactions and locks; if it has none, raise PgBouncer's pool_size"
+                }
             };
             report.problem("pgbouncer-clients-waiting", evidence, advice);
         }

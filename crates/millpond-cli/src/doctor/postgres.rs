@@ -72,13 +72,16 @@ async fn read(client: &Client, sql: &str) -> Result<Vec<Record>> {
 
 pub async fn query(client: &Client, sql: &str) -> Result<Vec<Record>> {
     let replies = in_time("a query", client.simple_query(sql)).await?.map_err(|error| {
-        let message = error.as_db_error().map_or_else(|| error.to_string(), |db| db.message().into());
+        let message =
+            error.as_db_error().map_or_else(|| error.to_string(), |db| db.message().into());
         anyhow!(super::record::one_line(&message))
     })?;
     let records = replies.iter().filter_map(|reply| {
         let SimpleQueryMessage::Row(row) = reply else { return None };
         let text = |index: usize| row.try_get(index).ok().flatten().map(str::to_owned);
-        Some(Record::new(row.columns().iter().enumerate().map(|(i, column)| (column.name(), text(i)))))
+        Some(Record::new(
+            row.columns().iter().enumerate().map(|(i, column)| (column.name(), text(i))),
+        ))
     });
     Ok(records.collect())
 }

@@ -100,7 +100,10 @@ impl Report {
         }
         if self.findings.is_empty() {
             let scope = if self.not_seen.is_empty() { "" } else { " in what could be seen" };
-            lines.push(format!("\n{}: nothing is wrong{scope}.", paint("All clear", AnsiColor::Green)));
+            lines.push(format!(
+                "\n{}: nothing is wrong{scope}.",
+                paint("All clear", AnsiColor::Green)
+            ));
         }
         lines.join("\n")
     }
@@ -109,7 +112,9 @@ impl Report {
         let mut lines = Vec::from_iter(self.database.clone());
         if let Some(Connections { limit, usable, used, left }) = &self.connections {
             let reserved = limit - usable;
-            lines.push(format!("connections: {used} of {limit} used, {reserved} reserved, {left} left"));
+            lines.push(format!(
+                "connections: {used} of {limit} used, {reserved} reserved, {left} left"
+            ));
         }
         for (name, value) in &self.facts {
             let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -124,7 +129,11 @@ impl Report {
         lines.extend(self.proxy_pools.iter().map(|pool| {
             format!(
                 "{}: {} mode, {} clients active, {} waiting, {} server connections in use",
-                pool.name, pool.pool_mode, pool.clients_active, pool.clients_waiting, pool.servers_active
+                pool.name,
+                pool.pool_mode,
+                pool.clients_active,
+                pool.clients_waiting,
+                pool.servers_active
             )
         }));
         lines.extend(self.pools.iter().map(|Pool { name, max_size, in_use, all_clear }| {

@@ -25,7 +25,11 @@ pub struct Replica {
     pub elapsed_is_assumed: bool,
 }
 
-pub async fn all(sources: &[String], separate: bool, interval: Option<Duration>) -> Result<Vec<Replica>> {
+pub async fn all(
+    sources: &[String],
+    separate: bool,
+    interval: Option<Duration>,
+) -> Result<Vec<Replica>> {
     if let [before, after] = sources
         && !separate
         && sources.iter().all(|source| !is_url(source) && as_pair(source).is_none())
@@ -78,6 +82,7 @@ fn from_files(before: Option<&str>, after: &str, interval: Option<Duration>) -> 
 
 fn from_url(url: &str, interval: Duration) -> Result<Replica> {
     let name = without_secrets(url);
+    #[allow(deprecated, reason = "ring is the provider that the library links already")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let agent = ureq::Agent::config_builder()
         .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build())
@@ -91,7 +96,9 @@ fn from_url(url: &str, interval: Duration) -> Result<Replica> {
         Ok(reply) if reply.status().is_success() => bounded_text(reply.into_body().into_reader()),
         Ok(reply) => bail!("it answered {}", reply.status()),
         // These may quote the URL.
-        Err(ureq::Error::BadUri(_) | ureq::Error::Http(_)) => bail!("expected an http or https URL"),
+        Err(ureq::Error::BadUri(_) | ureq::Error::Http(_)) => {
+            bail!("expected an http or https URL")
+        }
         Err(error) => Err(error.into()),
     };
     let scrape = || get().map_err(|error| anyhow!("cannot scrape {name}: {error}"));

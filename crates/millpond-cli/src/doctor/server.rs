@@ -65,7 +65,10 @@ pub fn judge_locks(waits: &[Record], sessions: &[Record], report: &mut Report) {
     let long = waits.iter().filter(|wait| wait.number("seconds") >= LOCK_WAIT_SECONDS);
     let explain = |wait: &Record| {
         let (waiter, blocker) = (name(wait.text("id")), name(wait.text("blocker")));
-        format!("{waiter} has waited {:.0} s for a lock, blocked by {blocker}", wait.number("seconds"))
+        format!(
+            "{waiter} has waited {:.0} s for a lock, blocked by {blocker}",
+            wait.number("seconds")
+        )
     };
     if let Some(evidence) = longest_first(long, explain) {
         report.problem(

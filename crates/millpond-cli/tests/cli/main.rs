@@ -1,5 +1,7 @@
 //! Runs the built program as a user would.
 
+mod doctor;
+mod doctor_metrics;
 mod flags;
 mod load;
 mod load_postgres;

@@ -11,9 +11,8 @@ use super::error::from_login;
 use super::protocol::Protocol;
 use super::tap::{Negotiated, Seen, Tap};
 use crate::error::Result;
-use crate::sql::driver::Dialect;
+use crate::sql::driver::{Dialect, Texts};
 use crate::sql::options::Credentials;
-use crate::sql::text::Texts;
 
 /// Logs in to PostgreSQL once, with a pool's URL forms and TLS, and sends no query. That suits
 /// PgBouncer's admin database, which refuses the query that a pool starts with.
