@@ -1,8 +1,10 @@
 //! A workload is a module with a `Subject` for each contender, and a line in [`ALL`].
 
 mod acquire;
+mod batch;
 mod copy;
 mod mysql;
+mod pipelined;
 mod postgres;
 mod resilience;
 mod sqlite;
@@ -17,6 +19,9 @@ pub const ALL: &[(&str, Run)] = &[
     ("stream", stream::run),
     ("acquire", acquire::run),
     ("postgres", postgres::run),
+    ("pipelined", pipelined::run),
+    ("batch", batch::run),
+    ("wide", postgres::wide),
     ("copy", copy::run),
     ("mysql", mysql::run),
     ("sqlite", sqlite::run),

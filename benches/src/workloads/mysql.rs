@@ -23,7 +23,8 @@ pub fn run(effort: Effort) -> Result {
          ANALYZE TABLE users"
     ));
     let lookup = Job::query("lookup", &database.url(), LOOKUP, 1);
-    let shapes = [lookup.at(1, 1), lookup.at(64, 8)];
+    let all = Job::query("100,000 rows", &lookup.url, super::postgres::ALL_USERS, 0);
+    let shapes = [lookup.at(1, 1), lookup.at(64, 8), all.at(1, 1)];
     let contenders = [
         Contender::new::<Driven<MySqlPool>>("MySqlPool", Role::Ours),
         Contender::new::<Driven<Db>>("Db", Role::Ours),

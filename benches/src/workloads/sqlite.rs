@@ -22,7 +22,8 @@ pub fn run(effort: Effort) -> Result {
          INSERT INTO users SELECT n, 'user number ' || n, 0 FROM ids"
     ))?;
     let lookup = Job::query("lookup", &format!("sqlite:{}", path.display()), LOOKUP, 1);
-    let shapes = [lookup.at(1, 1), lookup.at(64, 8)];
+    let all = Job::query("100,000 rows", &lookup.url, super::postgres::ALL_USERS, 0);
+    let shapes = [lookup.at(1, 1), lookup.at(64, 8), all.at(1, 1)];
     let contenders = [
         Contender::new::<Driven<SqlitePool>>("SqlitePool", Role::Ours),
         Contender::new::<Driven<Closures>>("SqlitePool, closure", Role::Ours),

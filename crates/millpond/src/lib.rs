@@ -42,7 +42,7 @@ pub use drivers::postgres::fuzz_protocol;
 #[cfg(feature = "postgres")]
 pub use drivers::postgres::native::{
     Batch, BatchParam, BatchResult, CopyRow, ListenEvent, Listener, PgConn, PgExecutor, PgPool,
-    PgTx, Postgres, RowWriter, ToCopyRow,
+    PgTx, Pipelined, Postgres, RowWriter, ToCopyRow,
 };
 #[cfg(feature = "postgres")]
 pub use drivers::postgres::unpooled::connect_unpooled;

@@ -145,6 +145,23 @@ impl<M: Manager> Pool<M> {
         self.shared.try_acquire(site).await
     }
 
+    #[cfg(feature = "postgres")]
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.shared.exchange.has_waiters()
+    }
+
+    /// Whether one more waiter would have a connection opened for it.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn can_grow(&self) -> bool {
+        self.shared.hot.can_grow.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
+    /// Whether each borrower must have its own turn with the `before_acquire` hook.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn vets_borrowers(&self) -> bool {
+        self.shared.hooks.before_acquire.is_some()
+    }
+
     /// Retires every present connection: idle ones now, the rest when they return.
     pub fn reset(&self) {
         self.shared.retire_all();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::Instrument;
 
-use super::driver::{Class, Control, Effect, Link, Status};
+use super::driver::{Class, Control, Effect, Status};
 use super::interrupt::GRACE;
 use super::lanes::Turn;
 use super::manager::{Common, SqlManager};
@@ -115,7 +115,7 @@ impl Held {
 
     /// The link, for a borrower who goes around the pool.
     #[cfg(any(feature = "postgres", feature = "mysql"))]
-    pub(crate) fn raw(&mut self) -> &mut dyn Link {
+    pub(crate) fn raw(&mut self) -> &mut dyn super::driver::Link {
         self.report(Activity::Held);
         let session = self.session();
         if session.wire.link.spare_later_work() {
@@ -130,12 +130,26 @@ impl Held {
 
     /// Like [`Self::raw`], for a link that can be lent only with nothing in flight.
     #[cfg(feature = "mysql")]
-    pub(crate) async fn raw_when_ready(&mut self) -> Result<&mut dyn Link> {
+    pub(crate) async fn raw_when_ready(&mut self) -> Result<&mut dyn super::driver::Link> {
         let deadline = self.next_deadline();
         let status = self.ready(deadline).await?;
         self.session().tx.check(status)?;
         self.session().wire.release_state_bound();
         Ok(self.raw())
+    }
+
+    /// Whether callers other than the borrower may run reads on it. If so, it counts as running
+    /// SQL from now on.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn start_sharing(&mut self) -> bool {
+        let session = self.session();
+        // State that a view may set is one caller's alone.
+        let private = session.wire.common.settings.reset == super::options::Reset::Always;
+        if private || session.wire.link.behind_pooler() {
+            return false;
+        }
+        self.report(Activity::Running);
+        true
     }
 
     pub(super) fn report(&mut self, activity: Activity) {

@@ -117,7 +117,7 @@ impl Source {
         Ok(held)
     }
 
-    pub(super) async fn try_acquire(&self, site: Site) -> Result<Option<Held>> {
+    pub(crate) async fn try_acquire(&self, site: Site) -> Result<Option<Held>> {
         let turn = match &self.core.lanes {
             None => None,
             Some(lanes) => match lanes.lane(Access::Write).try_acquire_at(site).await? {

@@ -1,6 +1,5 @@
 //! A link and the statements prepared on it.
 
-use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -82,6 +81,17 @@ impl Wire {
         self.cache.get(&text.id).inspect(|_| self.meter.cache_hits.add(1))
     }
 
+    /// Whether [`Self::lookup`] would find `text`.
+    #[cfg(feature = "postgres")]
+    pub fn has(&self, text: &Text) -> bool {
+        self.schema == self.common.schema_changes.load(Relaxed) && self.cache.contains_key(&text.id)
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn count_statement(&self) {
+        self.meter.statements.add(1);
+    }
+
     /// Caches a statement that has just been prepared.
     pub fn keep(&mut self, text: &Text, prepared: Prepared) {
         self.meter.cache_misses.add(1);
@@ -130,7 +140,7 @@ impl Wire {
 
     /// One stale statement means that others may be, on every connection. They all prepare again,
     /// so that a migration costs the pool one error at most.
-    pub(super) fn schema_changed(&mut self) {
+    pub(crate) fn schema_changed(&mut self) {
         let changes = &self.common.schema_changes;
         let _ = changes.compare_exchange(self.schema, self.schema + 1, Relaxed, Relaxed);
     }
@@ -139,5 +149,7 @@ impl Wire {
 /// The link of a native pool, as its driver's own type.
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) fn native<L: Link>(link: &mut dyn Link) -> &mut L {
-    (link as &mut dyn Any).downcast_mut().expect("a native pool opens only its own driver's links")
+    (link as &mut dyn std::any::Any)
+        .downcast_mut()
+        .expect("a native pool opens only its own driver's links")
 }

@@ -121,7 +121,8 @@ impl PgLink {
         self.preparing = None;
         self.cursor = None;
         self.set_raw(true);
-        Arc::get_mut(&mut self.client).expect("only a prepare shares the client")
+        Arc::get_mut(&mut self.client)
+            .expect("a prepare or a pipe that shared the client has ended")
     }
 
     /// Gives `sink` each notification from now on. Without one they are dropped.
@@ -130,6 +131,18 @@ impl PgLink {
     }
 
     #[inline]
+    /// The client, for several callers at once. They must all drop it before the lease ends.
+    pub(super) fn share(&mut self) -> Arc<Client> {
+        self.attempt(Work::Harmless);
+        self.client.clone()
+    }
+
+    /// Explains the error of one among the statements of a shared client.
+    pub(super) fn explain_shared(&self, error: tokio_postgres::Error, bound: bool) -> Error {
+        let (work, cause) = (Work::Statement { atomic: true }, self.pump.cause());
+        error::from_call(error, Evidence { work, sent: true, bound, direct: self.direct, cause })
+    }
+
     fn set_raw(&mut self, raw: bool) {
         if self.raw != raw {
             // Whatever is queued must pass the tap in the mode that it was sent in.

@@ -35,7 +35,8 @@ use crate::sql::driver::{BoxFuture, Dial, Dialect, Driver, Link, Located};
 /// Reads a PostgreSQL URL or `key=value` string, without connecting.
 pub(crate) fn locate(url: &str) -> Result<Located> {
     let (config, pool_parameters) = Config::parse(url)?;
-    let driver = PgDriver { label: config.label(), dialer: Dialer::new(config) };
+    let driver =
+        PgDriver { label: config.label(), dialer: Dialer::new(config), pipes: Default::default() };
     Ok(Located { driver: Box::new(driver), pool_parameters })
 }
 
@@ -43,6 +44,7 @@ pub(crate) fn locate(url: &str) -> Result<Located> {
 pub(crate) struct PgDriver {
     label: String,
     dialer: Dialer,
+    pipes: native::Pipes,
 }
 
 impl Driver for PgDriver {

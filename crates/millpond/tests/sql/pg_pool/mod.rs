@@ -3,6 +3,7 @@
 mod batch;
 mod copy;
 mod listen;
+mod pipelined;
 mod statements;
 
 use millpond::PgPool;

@@ -7,7 +7,9 @@ mod copy_out;
 mod inbox;
 mod listen;
 mod methods;
+mod pipe;
 mod pipeline;
+mod pipelined;
 mod sql;
 
 use std::task::{Context, Poll};
@@ -22,6 +24,8 @@ pub(super) use self::copy_out::CopyCursor;
 pub use self::inbox::ListenEvent;
 pub use self::listen::Listener;
 use self::methods::postgres_methods;
+pub(super) use self::pipe::Pipes;
+pub use self::pipelined::Pipelined;
 use super::PgLink;
 use crate::drivers::url::expect_dialect;
 use crate::error::{Error, Result};

@@ -1,0 +1,145 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use futures_util::future::{join_all, try_join_all};
+use millpond::{ErrorKind, PgPool};
+use testkit::FaultProxy;
+use tokio::time::{sleep, timeout};
+
+use super::{pool, pool_at};
+use crate::support::{Fixture, PATIENCE, fails, millis, on};
+
+on!([postgres, pgbouncer] {
+    each_caller_gets_its_own_rows_or_its_own_error,
+    anything_but_a_plain_read_is_refused_by_name,
+    a_migration_costs_no_error,
+});
+
+mod direct {
+    use super::*;
+
+    on!([postgres] {
+        round_trips_are_shared,
+        an_ordinary_borrower_is_not_starved,
+        a_deadline_spares_the_neighbours_and_the_last_to_leave_cancels,
+        new_work_steers_clear_of_a_stuck_connection,
+    });
+}
+
+const DIVIDE: &str = "SELECT 1000000 / $1::int";
+const NAP: &str = "SELECT pg_sleep($1)";
+
+async fn divide(pg: &PgPool, by: i32) -> millpond::Result<i32> {
+    Ok(pg.pipelined().query_one(DIVIDE, &[&by]).await?.get(0))
+}
+
+async fn each_caller_gets_its_own_rows_or_its_own_error(on: Fixture) {
+    let pg = PgPool::builder(&on.url).max_size(3).open().unwrap();
+    let calls = (0..3000).map(|number| {
+        let pg = pg.clone();
+        tokio::spawn(async move {
+            match number % 10 {
+                0 => drop(fails(divide(&pg, 0).await, ErrorKind::Database, &["division by zero"])),
+                1 => drop(timeout(millis(1), divide(&pg, number)).await),
+                _ => assert_eq!(divide(&pg, number).await.unwrap(), 1_000_000 / number),
+            }
+        })
+    });
+    try_join_all(calls).await.unwrap();
+    pg.assert_no_leases();
+    assert!(pg.stats().connects <= 3);
+    pg.acquire().await.unwrap().client_mut().batch_execute("SELECT 1").await.unwrap();
+    pg.close(PATIENCE).await.unwrap();
+    fails(divide(&pg, 1).await, ErrorKind::Closed, &[]);
+}
+
+async fn anything_but_a_plain_read_is_refused_by_name(on: Fixture) {
+    let pg = pool(&on).await;
+    for (sql, fault) in [
+        ("INSERT INTO items VALUES (1)", "may write"),
+        ("WITH gone AS (DELETE FROM items RETURNING id) SELECT * FROM gone", "may write"),
+        ("SELECT * FROM items FOR UPDATE", "takes locks"),
+        ("SELECT set_config('a.b', 'c', false)", "sets session state"),
+        ("SELECT mine()", "function"),
+        ("BEGIN", "pipelined()"),
+    ] {
+        fails(pg.pipelined().query(sql, &[]).await, ErrorKind::Misuse, &[fault]);
+    }
+    fails(pg.pipelined().query(DIVIDE, &[]).await, ErrorKind::Misuse, &["1 parameter"]);
+}
+
+async fn a_migration_costs_no_error(on: Fixture) {
+    let pg = pool(&on).await;
+    pg.script("INSERT INTO items VALUES (1)").await.unwrap();
+    for columns in [2, 3] {
+        let reads = (0..20).map(|_| pg.pipelined().query_one("SELECT * FROM items", &[]));
+        assert!(try_join_all(reads).await.unwrap().iter().all(|row| row.len() == columns));
+        on.database().sql(&format!("ALTER TABLE items ADD c{columns} int"));
+    }
+}
+
+async fn round_trips_are_shared(on: Fixture) {
+    let proxy = FaultProxy::start(on.database().port());
+    let pg = pool_at(&on.database().url_via(proxy.port())).await;
+    divide(&pg, 1).await.unwrap();
+    // A stall of the machine makes a connection look stuck, so the best of several counts.
+    let mut fewest = usize::MAX;
+    for _ in 0..10 {
+        let (before, statements) = (proxy.round_trips(), pg.stats().statements);
+        try_join_all((1..=50).map(|by| divide(&pg, by))).await.unwrap();
+        assert_eq!(pg.stats().statements - statements, 50);
+        fewest = fewest.min(proxy.round_trips() - before);
+    }
+    assert!(fewest <= 10, "{fewest} round trips");
+}
+
+async fn an_ordinary_borrower_is_not_starved(on: Fixture) {
+    let (pg, stop) = (pool(&on).await, Arc::new(AtomicBool::new(false)));
+    let flood = (0..100).map(|_| {
+        let (pg, stop) = (pg.clone(), stop.clone());
+        tokio::spawn(async move {
+            while !stop.load(Relaxed) {
+                divide(&pg, 1).await.unwrap();
+            }
+        })
+    });
+    let flood: Vec<_> = flood.collect();
+    for id in 0..5 {
+        sleep(millis(20)).await;
+        pg.execute("INSERT INTO items VALUES ($1)", &[&id]).await.unwrap();
+    }
+    stop.store(true, Relaxed);
+    try_join_all(flood).await.unwrap();
+}
+
+async fn a_deadline_spares_the_neighbours_and_the_last_to_leave_cancels(on: Fixture) {
+    let pg = pool(&on).await;
+    pg.prepare(NAP).await.unwrap();
+    let hasty = pg.within(millis(100));
+    let calls = [(&pg, 0.5), (&hasty, 300.0)]
+        .map(async |(pg, seconds): (&PgPool, f64)| pg.pipelined().query(NAP, &[&seconds]).await);
+    let mut outcomes = join_all(calls).await;
+    fails(outcomes.pop().unwrap(), ErrorKind::DeadlineExceeded, &[]);
+    outcomes.pop().unwrap().unwrap();
+    assert_eq!(timeout(PATIENCE, divide(&pg, 1000)).await.unwrap().unwrap(), 1000);
+    assert_eq!(pg.stats().connects, 1);
+}
+
+async fn new_work_steers_clear_of_a_stuck_connection(on: Fixture) {
+    let pg = PgPool::builder(&on.url).max_size(2).open().unwrap();
+    let other = pg.acquire().await.unwrap();
+    let stuck = pg.clone();
+    let stuck = tokio::spawn(async move { stuck.pipelined().query(NAP, &[&300.0]).await });
+    let running = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
+    while on.database().sql(running).trim() != "1" {
+        sleep(millis(10)).await;
+    }
+    sleep(millis(50)).await;
+    let quick = async { timeout(PATIENCE, pg.pipelined().query(NAP, &[&0.0])).await };
+    let (quick, ()) = tokio::join!(quick, async {
+        sleep(millis(50)).await;
+        drop(other);
+    });
+    quick.unwrap().unwrap();
+    stuck.abort();
+}
