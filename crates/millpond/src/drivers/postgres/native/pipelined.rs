@@ -29,46 +29,46 @@ const FOLLOW: Duration = Duration::from_millis(10);
 
 /// A view of a [`PgPool`] for short, independent reads. When no connection is idle, statements
 /// travel together on those in use, so a slow one delays those behind it.
-#[derive(Clone, Copy, Debug)]
-pub struct Pipelined<'a>(&'a PgPool);
+#[derive(Clone, Debug)]
+pub struct Pipelined(PgPool);
 
 impl PgPool {
     /// A view for short reads, which share round trips when they would otherwise queue.
-    pub fn pipelined(&self) -> Pipelined<'_> {
-        Pipelined(self)
+    pub fn pipelined(&self) -> Pipelined {
+        Pipelined(self.clone())
     }
 }
 
-impl<'a> Pipelined<'a> {
+impl Pipelined {
     /// Runs one read, and gives all its rows.
     #[track_caller]
-    pub fn query(
-        self,
-        sql: impl AsSql,
+    pub fn query<'a, S: AsSql>(
+        &self,
+        sql: S,
         params: &'a [&'a (dyn ToSql + Sync)],
-    ) -> impl Future<Output = Result<Vec<Row>>> + Send {
+    ) -> impl Future<Output = Result<Vec<Row>>> + Send + use<'a, S> {
         let sql = self.0.target().classify(&sql);
-        run(&self.0.source, sql, params, Location::caller())
+        run(self.0.source.clone(), sql, params, Location::caller())
     }
 
     /// Gives a read's only row, or fails with `NoRows` or `TooManyRows`.
     #[track_caller]
-    pub fn query_one(
-        self,
-        sql: impl AsSql,
+    pub fn query_one<'a, S: AsSql>(
+        &self,
+        sql: S,
         params: &'a [&'a (dyn ToSql + Sync)],
-    ) -> impl Future<Output = Result<Row>> + Send {
+    ) -> impl Future<Output = Result<Row>> + Send + use<'a, S> {
         let rows = self.query(sql, params);
         async { exactly_one(rows.await?) }
     }
 
     /// Gives a read's only row if it has one, or fails with `TooManyRows`.
     #[track_caller]
-    pub fn query_opt(
-        self,
-        sql: impl AsSql,
+    pub fn query_opt<'a, S: AsSql>(
+        &self,
+        sql: S,
         params: &'a [&'a (dyn ToSql + Sync)],
-    ) -> impl Future<Output = Result<Option<Row>>> + Send {
+    ) -> impl Future<Output = Result<Option<Row>>> + Send + use<'a, S> {
         let rows = self.query(sql, params);
         async { at_most_one(rows.await?) }
     }
@@ -76,9 +76,9 @@ impl<'a> Pipelined<'a> {
     /// Like `query`, with each row read as a `T`.
     #[track_caller]
     pub fn query_as<T: FromRow<Row>>(
-        self,
+        &self,
         sql: impl AsSql,
-        params: &'a [&'a (dyn ToSql + Sync)],
+        params: &[&(dyn ToSql + Sync)],
     ) -> impl Future<Output = Result<Vec<T>>> + Send {
         let rows = self.query(sql, params);
         async { rows.await?.iter().map(T::from_row).collect() }
@@ -101,10 +101,10 @@ fn admit(class: Class) -> Result<()> {
     )))
 }
 
-async fn run(source: &Source, sql: Sql, params: Params<'_>, site: Site) -> Result<Vec<Row>> {
+async fn run(source: Source, sql: Sql, params: Params<'_>, site: Site) -> Result<Vec<Row>> {
     admit(sql.text.class)?;
     let deadline = source.deadline();
-    if let Some(seat) = find_seat(source, &sql, params.len(), site, deadline).await? {
+    if let Some(seat) = find_seat(&source, &sql, params.len(), site, deadline).await? {
         let rows = match deadline {
             None => seat.query(params).await,
             Some(deadline) => timeout_at(deadline, seat.query(params)).await.unwrap_or_else(|_| {
