@@ -55,6 +55,8 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<Verdict> {
     let runtime =
         tokio::runtime::Runtime::new().map_err(|error| anyhow!("cannot start threads: {error}"))?;
+    // `load` catches Ctrl-C itself, to print what it has.
+    let catches_ctrl_c = matches!(command, Command::Load(_));
     let work = async {
         match command {
             Command::Load(args) => load::run(args).await,
@@ -67,7 +69,7 @@ fn run(command: Command) -> Result<Verdict> {
     let verdict = runtime.block_on(async {
         tokio::select! {
             biased;
-            Ok(()) = tokio::signal::ctrl_c() => bail!("interrupted"),
+            Ok(()) = tokio::signal::ctrl_c(), if !catches_ctrl_c => bail!("interrupted"),
             verdict = work => verdict,
         }
     });

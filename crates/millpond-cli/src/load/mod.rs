@@ -1,76 +1,84 @@
 //! `millpond load`: measures one workload at several pool sizes.
 
+mod args;
+mod arrivals;
+mod charts;
+mod headroom;
+mod page;
 mod report;
 mod runner;
 mod sample;
+mod script;
 mod tally;
 mod workload;
 
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail, ensure};
 
-use crate::{Verdict, flags, output};
-use report::{Report, Run};
-use runner::{Length, Plan};
+use crate::{Verdict, output};
+pub use args::Args;
+use report::{Report, Run, Skipped};
+use runner::{Job, Length, Pace, Plan};
+use script::Source;
 use workload::Workload;
 
-// Hyphens are allowed in values so that a negative number gets an error that names its flag.
-#[derive(clap::Args)]
-pub struct Args {
-    /// The database, such as postgres://user:password@host/name or sqlite://app.db
-    /// [default: a temporary SQLite database]
-    url: Option<String>,
+/// Without one, an overloaded size would take as long as its queue to end.
+const DEADLINE_AT_A_RATE: Duration = Duration::from_secs(1);
 
-    /// The statement that each request runs [default with a URL: SELECT 1]
-    #[arg(long, value_name = "TEXT", value_parser = flags::sql)]
-    sql: Option<String>,
-
-    /// Hold a connection for this long, such as 50ms, instead of running a statement
-    #[arg(long, value_name = "TIME", conflicts_with = "sql")]
-    #[arg(value_parser = flags::time, allow_hyphen_values = true)]
-    sleep: Option<Duration>,
-
-    /// How many workers send requests, each as soon as its last one ends
-    #[arg(long, value_name = "N", default_value = "32")]
-    #[arg(value_parser = flags::count_up_to::<100_000>, allow_hyphen_values = true)]
-    concurrency: usize,
-
-    /// Send this many requests at each pool size, instead of running for a time
-    #[arg(long, value_name = "N", conflicts_with = "duration")]
-    #[arg(value_parser = flags::count, allow_hyphen_values = true)]
-    requests: Option<u64>,
-
-    /// How long to send requests at each pool size
-    #[arg(long, value_name = "TIME", default_value = "2s")]
-    #[arg(value_parser = flags::time, allow_hyphen_values = true)]
-    duration: Duration,
-
-    /// The pool sizes to try, whatever size the URL sets
-    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,2,4,8,16,32")]
-    #[arg(value_parser = flags::count_up_to::<10_000>, allow_hyphen_values = true)]
-    pool_size: Vec<usize>,
-
-    /// Print the results as JSON
-    #[arg(long)]
-    json: bool,
+/// What has been measured, kept outside the future that Ctrl-C drops.
+#[derive(Default)]
+struct Progress {
+    runs: Vec<Run>,
+    skipped: Vec<Skipped>,
+    under_way: Option<Arc<Job>>,
 }
 
 pub async fn run(args: Args) -> Result<Verdict> {
-    let length = args.requests.map_or(Length::Time(args.duration), Length::Requests);
-    let plan = Plan { concurrency: args.concurrency, length };
-    let workload = Workload::prepare(args.url, args.sql, args.sleep).await?;
-    output::note(format_args!("{workload}: {plan} at each pool size"));
+    let plan = Plan {
+        pace: args.rate.map_or(Pace::Concurrency(args.concurrency), Pace::Rate),
+        length: args.requests.map_or(Length::Time(args.duration), Length::Requests),
+        deadline: args.deadline.or(args.rate.map(|_| DEADLINE_AT_A_RATE)),
+    };
+    let sql = args.file.as_deref().map(script::read).transpose()?.or(args.sql);
+    let source = sql.clone().map(|sql| Source { sql, params: args.param, hold: args.hold });
+    args.html.as_deref().map(page::check_writable).transpose()?;
 
-    let mut runs = Vec::new();
-    let ending = measure_each(&workload, plan, &args.pool_size, &mut runs).await;
-    // A size that the server cannot fill does not void the sizes before it.
-    let report = Report::new(plan.concurrency, runs);
+    let mut ctrl_c = pin!(async {
+        if tokio::signal::ctrl_c().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    });
+    let workload = tokio::select! {
+        biased;
+        () = &mut ctrl_c => bail!("interrupted"),
+        workload = Workload::prepare(args.url, source, args.sleep) => workload?,
+    };
+    let summary = format!("{workload}: {plan} at each pool size");
+    output::note(&summary);
+
+    let mut progress = Progress::default();
+    let ending = tokio::select! {
+        biased;
+        () = &mut ctrl_c => Err(anyhow!("interrupted")),
+        ending = measure_each(&workload, plan, &args.pool_size, &mut progress) => ending,
+    };
+    // Neither Ctrl-C nor a size that the server cannot fill voids what came before.
+    let Progress { mut runs, skipped, under_way } = progress;
+    let partial = under_way.map(|job| Run { partial: true, ..job.results() });
+    runs.extend(partial.filter(|run| run.requests > 0));
+    let report = Report::new(plan.pace, runs, skipped);
     if !report.runs.is_empty() {
         let text = if args.json { serde_json::to_string_pretty(&report)? } else { report.text() };
         output::result(text)?;
+        if let Some(path) = &args.html {
+            page::write(path, &report, &summary, sql.as_deref())?;
+        }
     }
     ending?;
+    ensure!(!report.runs.is_empty(), "the server has room for none of the sizes in --pool-size");
     let failed = report.runs.iter().any(|run| run.errors > 0);
     Ok(if failed { Verdict::Problem } else { Verdict::AllWell })
 }
@@ -79,11 +87,21 @@ async fn measure_each(
     workload: &Workload,
     plan: Plan,
     pool_sizes: &[usize],
-    runs: &mut Vec<Run>,
+    progress: &mut Progress,
 ) -> Result<()> {
     for &pool_size in pool_sizes {
+        if let Some(room) = workload.headroom().await?.filter(|room| !room.allows(pool_size)) {
+            let skipped = Skipped { pool_size, reason: room.to_string() };
+            output::note(&skipped);
+            progress.skipped.push(skipped);
+            continue;
+        }
         let target = workload.open(pool_size).await?;
-        runs.push(runner::measure(&target, plan, pool_size).await?);
+        let job = Job::new(&target, plan, pool_size);
+        progress.under_way = Some(job.clone());
+        job.run().await?;
+        progress.under_way = None;
+        progress.runs.push(job.results());
         target.close().await;
     }
     Ok(())

@@ -1,11 +1,16 @@
 //! The results, the size that they suggest, and their text form.
 
+use std::fmt;
+
 use serde::Serialize;
 
+use super::runner::Pace;
 use crate::output::printable;
 
 /// Throughput this close to the best counts as having stopped growing; closer is mostly noise.
 const PLATEAU_PERCENT: f64 = 10.0;
+/// At a fixed rate all sizes that keep up have the same throughput, so P99 decides among them.
+const P99_FACTOR: f64 = 2.0;
 
 /// The measurements at one pool size. The field names are those of the JSON output.
 #[derive(Default, Serialize)]
@@ -23,18 +28,35 @@ pub struct Run {
     pub wait_count: u64,
     pub wait_seconds: f64,
     pub first_error: Option<String>,
+    /// Cut short by Ctrl-C.
+    pub partial: bool,
+}
+
+/// A pool size that was not tried.
+#[derive(Serialize)]
+pub struct Skipped {
+    pub pool_size: usize,
+    pub reason: String,
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stopped short of pool size {}: {}.", self.pool_size, self.reason)
+    }
 }
 
 #[derive(Serialize)]
 pub struct Report {
-    concurrency: usize,
+    #[serde(flatten)]
+    pace: Pace,
     pub runs: Vec<Run>,
-    recommended_pool_size: Option<usize>,
+    skipped: Vec<Skipped>,
+    pub recommended_pool_size: Option<usize>,
 }
 
 type Column = (&'static str, fn(&Run) -> String);
 
-const COLUMNS: [Column; 10] = [
+pub const COLUMNS: [Column; 10] = [
     ("pool size", |run| run.pool_size.to_string()),
     ("requests", |run| run.requests.to_string()),
     ("errors", |run| run.errors.to_string()),
@@ -48,20 +70,28 @@ const COLUMNS: [Column; 10] = [
 ];
 
 impl Report {
-    pub fn new(concurrency: usize, runs: Vec<Run>) -> Self {
-        Self { concurrency, recommended_pool_size: recommend(&runs), runs }
+    pub fn new(pace: Pace, runs: Vec<Run>, skipped: Vec<Skipped>) -> Self {
+        Self { pace, recommended_pool_size: recommend(&runs, pace), runs, skipped }
     }
 
     pub fn text(&self) -> String {
-        let mut lines = self.table();
-        lines.push(String::new());
-        lines.push("Waiting (for a connection) and running (on it) are means per request.".into());
-        lines.extend(self.runs.iter().filter_map(|run| {
-            let error = printable(run.first_error.as_ref()?);
-            Some(format!("First error at pool size {}: {error}", run.pool_size))
-        }));
-        lines.push(self.advice());
-        lines.join("\n")
+        [self.table(), vec![String::new()], self.notes(), vec![self.advice()]].concat().join("\n")
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let mut lines =
+            vec!["Waiting (for a connection) and running (on it) are means per request.".into()];
+        for Run { pool_size, first_error, partial, seconds, .. } in &self.runs {
+            if let Some(error) = first_error {
+                lines.push(format!("First error at pool size {pool_size}: {}", printable(error)));
+            }
+            if *partial {
+                let time = time(seconds * 1e3);
+                lines.push(format!("Pool size {pool_size} was interrupted after {time}."));
+            }
+        }
+        lines.extend(self.skipped.iter().map(Skipped::to_string));
+        lines
     }
 
     fn table(&self) -> Vec<String> {
@@ -77,15 +107,18 @@ impl Report {
         lines.iter().map(|cells| cells.join("  ")).collect()
     }
 
-    fn advice(&self) -> String {
+    pub fn advice(&self) -> String {
         let Some(size) = self.recommended_pool_size else {
-            return "No pool size is recommended, since none ran without errors.".to_owned();
+            return "No pool size is recommended, since none ran to its end without errors."
+                .to_owned();
         };
-        let reason = if self.runs.iter().any(|run| run.pool_size > size && run.errors > 0) {
+        let reason = if let Pace::Rate(_) = self.pace {
+            format!("the smallest without errors whose P99 is within {P99_FACTOR} times the best")
+        } else if self.runs.iter().any(|run| run.pool_size > size && run.errors > 0) {
             format!("the smallest within {PLATEAU_PERCENT}% of the best run without errors")
-        } else if size >= self.concurrency {
+        } else if matches!(self.pace, Pace::Concurrency(workers) if size >= workers) {
             "which gives every worker a connection; raise --concurrency to look further".to_owned()
-        } else if self.runs.iter().all(|run| run.pool_size <= size) {
+        } else if self.runs.iter().all(|run| run.partial || run.pool_size <= size) {
             "the largest tried; a larger one may do better".to_owned()
         } else {
             format!("the smallest within {PLATEAU_PERCENT}% of the best throughput")
@@ -94,8 +127,12 @@ impl Report {
     }
 }
 
-fn recommend(runs: &[Run]) -> Option<usize> {
-    let sound = runs.iter().filter(|run| run.requests > 0 && run.errors == 0);
+fn recommend(runs: &[Run], pace: Pace) -> Option<usize> {
+    let sound = runs.iter().filter(|run| run.requests > 0 && run.errors == 0 && !run.partial);
+    if let Pace::Rate(_) = pace {
+        let best = sound.clone().map(|run| run.p99_ms).fold(f64::INFINITY, f64::min);
+        return sound.filter(|run| run.p99_ms <= best * P99_FACTOR).map(|run| run.pool_size).min();
+    }
     let best = sound.clone().map(|run| run.throughput).fold(0.0, f64::max);
     let enough = best * (1.0 - PLATEAU_PERCENT / 100.0);
     sound.filter(|run| run.throughput >= enough).map(|run| run.pool_size).min()
@@ -132,7 +169,14 @@ mod tests {
             requests: 100,
             ..Run::default()
         };
-        Report::new(32, runs.iter().map(run).collect())
+        Report::new(Pace::Concurrency(32), runs.iter().map(run).collect(), Vec::new())
+    }
+
+    #[test]
+    fn at_a_rate_p99_decides() {
+        let run = |(pool_size, p99_ms)| Run { pool_size, p99_ms, requests: 9, ..Run::default() };
+        let runs = [(2, 90.0), (4, 15.0), (8, 10.0)].map(run);
+        assert_eq!(recommend(&runs, Pace::Rate(100.0)), Some(4));
     }
 
     #[test]

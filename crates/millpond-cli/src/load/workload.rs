@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use millpond::{Db, Dialect, ErrorKind, Manager, Pool, Stats};
 
+use super::headroom::Headroom;
 use super::sample::{self, Sample};
+use super::script::{Script, Source};
 use crate::output;
 
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,29 +32,60 @@ pub enum Workload {
 #[derive(Clone)]
 pub enum Request {
     Sample,
-    Sql(Arc<str>),
+    Sql(Arc<Script>),
     Sleep(Duration),
+}
+
+impl Request {
+    fn sql(source: &Source, dialect: Dialect) -> Result<Self> {
+        let script = Script::parse(source, dialect)?;
+        if script.in_transaction && dialect == Dialect::Sqlite {
+            output::note(
+                "On SQLite, a transaction holds the one writer, so every size behaves like 1.",
+            );
+        }
+        Ok(Self::Sql(Arc::new(script)))
+    }
 }
 
 impl Workload {
     /// Creates the sample database, or checks that the user's can be reached.
     pub async fn prepare(
         url: Option<String>,
-        sql: Option<String>,
+        source: Option<Source>,
         sleep: Option<Duration>,
     ) -> Result<Self> {
-        let request = sql.map(|sql| Request::Sql(sql.into())).or(sleep.map(Request::Sleep));
         let Some(url) = url else {
-            return Ok(match request {
-                Some(Request::Sleep(time)) => Self::Inert(time),
-                other => Self::Sample(Sample::create().await?, other.unwrap_or(Request::Sample)),
-            });
+            let request = match (source, sleep) {
+                (Some(source), _) => Request::sql(&source, Dialect::Sqlite)?,
+                (None, Some(time)) => return Ok(Self::Inert(time)),
+                (None, None) => Request::Sample,
+            };
+            return Ok(Self::Sample(Sample::create().await?, request));
         };
         let dialect = reach(&url, REACH_TIMEOUT).await?;
         if sleep.is_some() && dialect == Dialect::Sqlite {
             output::note("On SQLite, --sleep holds the one writer, so every size behaves like 1.");
         }
-        Ok(Self::Url(url, request.unwrap_or_else(|| Request::Sql("SELECT 1".into()))))
+        let trivial = || Source { sql: "SELECT 1".into(), params: Vec::new(), hold: None };
+        let request = match sleep {
+            Some(time) => Request::Sleep(time),
+            None => Request::sql(&source.unwrap_or_else(trivial), dialect)?,
+        };
+        Ok(Self::Url(url, request))
+    }
+
+    /// Asks the server anew each time, since its other clients come and go.
+    pub async fn headroom(&self) -> Result<Option<Headroom>> {
+        let Self::Url(url, _) = self else { return Ok(None) };
+        let db = connect(url, REACH_TIMEOUT).await?;
+        let headroom = Headroom::of(&db.within(REACH_TIMEOUT)).await;
+        db.close(CLOSE_TIMEOUT).await?;
+        Ok(headroom.unwrap_or_else(|error| {
+            let warning = format!("warning: cannot count the server's free connections: {error}");
+            output::note(output::printable(&warning));
+            None
+        }))
     }
 
     /// Opens a pool of `size` connections and waits until it is full.
@@ -101,8 +134,14 @@ impl fmt::Display for Workload {
     }
 }
 
-/// Uses a pool of its own, so that the measured pools keep the URL's acquire timeout.
 async fn reach(url: &str, limit: Duration) -> Result<Dialect> {
+    let db = connect(url, limit).await?;
+    db.close(CLOSE_TIMEOUT).await?;
+    Ok(db.dialect())
+}
+
+/// Uses a pool of its own, so that the measured pools keep the URL's acquire timeout.
+async fn connect(url: &str, limit: Duration) -> Result<Db> {
     let builder = Db::builder(url).create_if_missing(false).max_size(1).min_size(0);
     let db = builder.acquire_timeout(limit).open()?;
     db.ping().await.map_err(|error| match (error.kind(), error.source()) {
@@ -113,8 +152,7 @@ async fn reach(url: &str, limit: Duration) -> Result<Dialect> {
         }
         _ => error.into(),
     })?;
-    db.close(CLOSE_TIMEOUT).await?;
-    Ok(db.dialect())
+    Ok(db)
 }
 
 pub struct Inert;
@@ -140,8 +178,7 @@ impl Target {
         match self {
             Self::Inert(pool, time) => hold(pool.acquire().await?, *time).await,
             Self::Db(db, Request::Sleep(time)) => hold(db.acquire().await?, *time).await,
-            // One-shot calls, since on SQLite a lease is always the writer.
-            Self::Db(db, Request::Sql(sql)) => drop(db.query(&**sql, ()).await?),
+            Self::Db(db, Request::Sql(script)) => script.run(db).await?,
             Self::Db(db, Request::Sample) => sample::request(db).await?,
         }
         Ok(())
@@ -180,7 +217,7 @@ impl Target {
 
 /// Keeps `lease` for `time`. tokio's timer overshoots by a millisecond or two, which would swamp a
 /// short time and add up along a queue, so a thread sleeps the last stretch.
-async fn hold<L>(lease: L, time: Duration) {
+pub async fn hold<L>(lease: L, time: Duration) {
     const LAST_STRETCH: Duration = Duration::from_millis(2);
     let start = Instant::now();
     if let Some(coarse) = time.checked_sub(LAST_STRETCH) {

@@ -4,7 +4,7 @@ use crate::run;
 fn a_bad_value_names_its_flag() {
     let counts = ["0", "-1", "1.5", "many", "", "99999999999999999999"];
     let times = ["0", "0s", "-5ms", "50", "soon", "", "9999999years"];
-    let cases: [(&str, &[&str]); 8] = [
+    let cases: [(&str, &[&str]); 12] = [
         ("--concurrency", &counts),
         ("--concurrency", &["100001"]),
         ("--requests", &counts),
@@ -12,6 +12,10 @@ fn a_bad_value_names_its_flag() {
         ("--pool-size", &["1,0", "1,,2", "4,-1", "10001"]),
         ("--sleep", &times),
         ("--duration", &times),
+        ("--deadline", &times),
+        ("--hold", &times),
+        ("--rate", &["0", "-1", "NaN", "inf", "fast", ""]),
+        ("--param", &["5", "9..1", "1..", "a..b", "1.5..2", ""]),
         ("--sql", &["", " "]),
     ];
     for (flag, values) in cases {
@@ -24,6 +28,8 @@ fn a_bad_value_names_its_flag() {
 #[test]
 fn flags_that_contradict_each_other_are_refused() {
     run("load --sleep 1ms --sql", &["SELECT 1"]).expect_refusal("cannot be used with");
+    run("load --rate 5 --concurrency 5", &[]).expect_refusal("cannot be used with");
+    run("load --file a.sql --sql", &["SELECT 1"]).expect_refusal("cannot be used with");
     run("load --requests 1 --duration 1s", &[]).expect_refusal("cannot be used with");
 }
 

@@ -71,6 +71,7 @@ fn a_closed_pipe_is_no_failure() {
 fn an_interrupted_run_removes_its_temporary_database() {
     let temp = tempfile::tempdir().unwrap();
     let mut command = millpond("load --duration 2m --concurrency 1 --pool-size 1", &[]);
+    command.stdout(Stdio::null());
     let mut child = command.env("TMPDIR", temp.path()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stderr.take().unwrap()).read_line(&mut String::new()).unwrap();
     let files_while_running = temp.path().read_dir().unwrap().count();

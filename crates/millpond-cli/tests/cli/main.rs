@@ -4,7 +4,10 @@ mod doctor;
 mod doctor_metrics;
 mod flags;
 mod load;
+mod load_html;
+mod load_limits;
 mod load_postgres;
+mod load_script;
 mod load_sqlite;
 mod size;
 
