@@ -120,7 +120,10 @@ pub fn median(mut samples: Vec<f64>) -> f64 {
 
 /// Opens a pool on a runtime of its own, and warms it up.
 fn start<S: Subject>(shape: Shape) -> Result<Timer> {
-    let runtime = Builder::new_multi_thread().worker_threads(WORKERS).enable_all().build()?;
+    let runtime = match shape.job.is_some_and(|job| job.one_thread) {
+        true => Builder::new_current_thread().enable_all().build()?,
+        false => Builder::new_multi_thread().worker_threads(WORKERS).enable_all().build()?,
+    };
     let subject = Some(Arc::new(runtime.block_on(S::open(shape))?));
     let open = Open { subject, runtime };
     let timer = move |time| {
@@ -166,8 +169,10 @@ fn drive<S: Subject>(
     };
     let tasks: Vec<_> = (0..shape.tasks).map(spawn).collect();
     // Not tokio's timer, which a contender that never yields would hold up.
-    sleep(time);
-    stop.store(true, Relaxed);
+    std::thread::spawn(move || {
+        sleep(time);
+        stop.store(true, Relaxed);
+    });
     runtime.block_on(async {
         let mut done = 0;
         for task in tasks {

@@ -10,6 +10,8 @@ pub struct Job {
     pub name: &'static str,
     pub url: String,
     pub work: Work,
+    /// It runs on a current-thread runtime.
+    pub one_thread: bool,
 }
 
 /// Every query gives an integer and a text as its first two columns, and both are read.
@@ -26,7 +28,7 @@ impl Job {
     }
 
     pub fn new(name: &'static str, url: &str, work: Work) -> &'static Self {
-        Box::leak(Box::new(Self { name, url: url.to_owned(), work }))
+        Box::leak(Box::new(Self { name, url: url.to_owned(), work, one_thread: false }))
     }
 
     pub fn at(&'static self, tasks: usize, size: usize) -> Shape {

@@ -16,11 +16,8 @@ use crate::table;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn run(effort: Effort) -> Result {
-    let shapes = [(1, 8), (8, 32), (64, 8), (1024, 8), (10_000, 16)].map(|(tasks, size)| Shape {
-        tasks,
-        size,
-        job: None,
-    });
+    let shapes = [(1, 8), (8, 32), (64, 8), (1024, 8), (10_000, 16), (500, 1000)]
+        .map(|(tasks, size)| Shape { tasks, size, job: None });
     let contenders = [
         Contender::new::<millpond::Pool<Nothing>>("millpond", Role::Ours),
         Contender::new::<Arc<band::bounded::Pool<Nothing>>>("asyncband 0.9", Role::Peer),

@@ -2,6 +2,7 @@
 
 mod acquire;
 mod batch;
+mod conditions;
 mod copy;
 mod mysql;
 mod pipelined;
@@ -22,6 +23,7 @@ pub const ALL: &[(&str, Run)] = &[
     ("pipelined", pipelined::run),
     ("batch", batch::run),
     ("wide", postgres::wide),
+    ("conditions", conditions::run),
     ("copy", copy::run),
     ("mysql", mysql::run),
     ("sqlite", sqlite::run),
