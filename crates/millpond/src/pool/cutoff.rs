@@ -25,7 +25,8 @@ pub(super) struct Cutoff {
     run: u8,
     /// How long a lease lasts while the queue is still growing or shrinking.
     usual_hold: u64,
-    trial_start: Option<u64>,
+    /// When the last trial began, and the usual lease at the time, by which it is measured.
+    trial: Option<(u64, u64)>,
 }
 
 impl Cutoff {
@@ -41,13 +42,29 @@ impl Cutoff {
         } else {
             self.run = 0;
         }
-        match self.trial_start.map(|start| now.saturating_sub(start) / usual.max(1)) {
-            Some(..TRIAL) => usual,
-            None | Some(TRIAL_PERIOD..) if self.run >= RUN => {
-                self.trial_start = Some(now);
+        match self.trial.map(|(start, unit)| (now.saturating_sub(start) / unit.max(1), unit)) {
+            Some((..TRIAL, unit)) => unit,
+            None | Some((TRIAL_PERIOD.., _)) if self.run >= RUN => {
+                self.trial = Some((now, usual));
                 usual
             }
             _ => 0,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slow_leases_do_not_revive_a_trial_that_has_ended() {
+        let mut cutoff = Cutoff::default();
+        cutoff.note(90 * TICK, 10 * TICK, 0);
+        let rests: Vec<_> = (0..RUN).map(|_| cutoff.note(98 * TICK, 2 * TICK, 0)).collect();
+        assert_eq!(rests.last(), Some(&(10 * TICK)));
+        for waited in 1..20 {
+            assert_eq!(cutoff.note(waited * 500 * TICK, 5000 * TICK, 5000 * TICK), 0);
         }
     }
 }

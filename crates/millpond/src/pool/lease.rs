@@ -72,6 +72,13 @@ impl<M: Manager> Lease<M> {
         home.shared.retire_generation(home.meter.generation.get());
     }
 
+    /// Whether the pool has been reset since this connection opened.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn is_retired(&self) -> bool {
+        let home = &self.entry().claim.home;
+        home.meter.generation.get() != home.shared.hot.generation.load(Relaxed)
+    }
+
     #[inline]
     fn entry(&self) -> &Entry<M> {
         self.entry.as_ref().expect(HELD)

@@ -152,6 +152,11 @@ impl Held {
         true
     }
 
+    #[cfg(feature = "postgres")]
+    pub(crate) fn is_retired(&self) -> bool {
+        self.lease().is_some_and(Lease::is_retired)
+    }
+
     pub(super) fn report(&mut self, activity: Activity) {
         self.lease().inspect(|lease| lease.report(activity));
         self.session().turn.as_ref().inspect(|turn| turn.report(activity));

@@ -9,6 +9,8 @@ use crate::support::{Fixture, millis};
 async fn verdict(callers: usize, request: impl AsyncFn(&Db)) -> Vec<Diagnosis> {
     let on = Fixture::postgres();
     let db = on.db(1).await;
+    // Waits out any clean-up after the setup, which would count as queueing.
+    db.ping().await.unwrap();
     let before = db.stats();
     join_all((0..callers).map(|_| request(&db))).await;
     let findings = diagnose(&before, &db.stats());

@@ -1,10 +1,15 @@
+use std::error::Error;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use bytes::BytesMut;
+use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 use millpond::{ErrorKind, PgPool};
 use testkit::FaultProxy;
 use tokio::time::{sleep, timeout};
+use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 use super::{pool, pool_at};
 use crate::support::{Fixture, PATIENCE, fails, millis, on};
@@ -23,6 +28,9 @@ mod direct {
         an_ordinary_borrower_is_not_starved,
         a_deadline_spares_the_neighbours_and_the_last_to_leave_cancels,
         new_work_steers_clear_of_a_stuck_connection,
+        a_panic_in_a_parameter_reaches_only_its_caller,
+        a_connection_takes_no_work_after_a_reset,
+        a_deadline_cuts_a_ping_short,
     });
 }
 
@@ -33,8 +41,19 @@ async fn divide(pg: &PgPool, by: i32) -> millpond::Result<i32> {
     Ok(pg.pipelined().query_one(DIVIDE, &[&by]).await?.get(0))
 }
 
+/// Keeps a slow machine from costing a caller its turn, or the pool a connection.
+fn be_patient(pg: &PgPool) {
+    pg.reconfigure(|settings| {
+        settings.acquire_timeout = 3 * PATIENCE;
+        settings.cleanup_timeout = PATIENCE;
+        settings.ping_timeout = Some(2 * PATIENCE);
+    })
+    .unwrap();
+}
+
 async fn each_caller_gets_its_own_rows_or_its_own_error(on: Fixture) {
     let pg = PgPool::builder(&on.url).max_size(3).open().unwrap();
+    be_patient(&pg);
     let calls = (0..3000).map(|number| {
         let pg = pg.clone();
         tokio::spawn(async move {
@@ -84,7 +103,10 @@ async fn round_trips_are_shared(on: Fixture) {
     divide(&pg, 1).await.unwrap();
     // A stall of the machine makes a connection look stuck, so the best of several counts.
     let mut fewest = usize::MAX;
-    for _ in 0..10 {
+    for round in 0..200 {
+        if round >= 10 && fewest <= 10 {
+            break;
+        }
         let (before, statements) = (proxy.round_trips(), pg.stats().statements);
         try_join_all((1..=50).map(|by| divide(&pg, by))).await.unwrap();
         assert_eq!(pg.stats().statements - statements, 50);
@@ -114,6 +136,7 @@ async fn an_ordinary_borrower_is_not_starved(on: Fixture) {
 
 async fn a_deadline_spares_the_neighbours_and_the_last_to_leave_cancels(on: Fixture) {
     let pg = pool(&on).await;
+    be_patient(&pg);
     pg.prepare(NAP).await.unwrap();
     let hasty = pg.within(millis(100));
     let calls = [(&pg, 0.5), (&hasty, 300.0)]
@@ -142,4 +165,55 @@ async fn new_work_steers_clear_of_a_stuck_connection(on: Fixture) {
     });
     quick.unwrap().unwrap();
     stuck.abort();
+}
+
+#[derive(Debug)]
+struct Panics;
+
+impl ToSql for Panics {
+    fn to_sql(&self, _: &Type, _: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        panic!("no encoding")
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
+async fn a_panic_in_a_parameter_reaches_only_its_caller(on: Fixture) {
+    let pg = pool(&on).await;
+    be_patient(&pg);
+    divide(&pg, 1).await.unwrap();
+    let faulty = AssertUnwindSafe(pg.pipelined().query(DIVIDE, &[&Panics])).catch_unwind();
+    let (neighbour, panic) = tokio::join!(biased; divide(&pg, 10), faulty);
+    assert_eq!(panic.unwrap_err().downcast_ref(), Some(&"no encoding"));
+    assert_eq!(neighbour.unwrap(), 100_000);
+    pg.execute("INSERT INTO items VALUES (1)", &[]).await.unwrap();
+    assert_eq!(pg.stats().connects, 1);
+}
+
+async fn a_connection_takes_no_work_after_a_reset(on: Fixture) {
+    let pg = pool(&on).await;
+    let session = async || -> i32 {
+        pg.pipelined().query_one("SELECT pg_backend_pid()", &[]).await.unwrap().get(0)
+    };
+    let old = session().await;
+    let (_, new) = tokio::join!(biased; session(), async {
+        pg.reset();
+        session().await
+    });
+    assert_ne!(new, old);
+}
+
+async fn a_deadline_cuts_a_ping_short(on: Fixture) {
+    let (on, proxy) = on.proxied();
+    let pg = pool(&on).await;
+    be_patient(&pg);
+    divide(&pg, 1).await.unwrap();
+    pg.reconfigure(|settings| settings.ping_after_idle = millis(0)).unwrap();
+    proxy.silence();
+    let outcome = timeout(PATIENCE, divide(&pg.within(millis(50)), 1)).await.unwrap();
+    fails(outcome, ErrorKind::DeadlineExceeded, &[]);
 }

@@ -4,6 +4,7 @@ mod batch;
 mod binary;
 mod copy_in;
 mod copy_out;
+mod guarded;
 mod inbox;
 mod listen;
 mod methods;

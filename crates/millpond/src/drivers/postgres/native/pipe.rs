@@ -4,6 +4,7 @@
 //! lease. So no task runs a pipe, an empty one holds no connection, and a statement that was given
 //! up is cancelled by the ordinary clean-up, when no neighbour is left for a cancel to hit.
 
+use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use tokio::time::Instant;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row, Statement};
 
+use super::guarded::Guarded;
 use crate::drivers::postgres::PgLink;
 use crate::drivers::postgres::statement::PgStatement;
 use crate::error::{ErrorKind, Result};
@@ -30,7 +32,7 @@ const STUCK: Duration = Duration::from_millis(25);
 
 pub(super) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -101,6 +103,7 @@ impl Pipe {
     fn admit(self: &Arc<Self>, sql: &Sql, params: usize, crowded: bool) -> Result<Option<Seat>> {
         let state = &mut *lock(&self.state);
         state.draining |= state.admitted >= if crowded { DEPTH } else { MOST };
+        state.draining |= state.held.is_retired();
         let stuck = state.admitted > 0 && state.answered_at.elapsed() > STUCK;
         if state.draining || stuck || self.client.is_closed() {
             return Ok(None);
@@ -116,7 +119,8 @@ impl Pipe {
 
 impl Seat {
     pub(super) async fn query(mut self, params: Params<'_>) -> Result<Vec<Row>> {
-        let params = params.iter().map(|param| *param as &dyn ToSql);
+        let panic = Mutex::new(None);
+        let params = params.iter().map(|&param| Guarded { param, panic: &panic });
         // The rows begin once the server has bound the statement.
         let (bound, rows) = match self.pipe.client.query_raw(&self.statement, params).await {
             Ok(rows) => (true, rows.try_collect().await),
@@ -124,12 +128,19 @@ impl Seat {
         };
         self.answered = true;
         rows.map_err(|error| {
+            if let Some(panic) = lock(&panic).take() {
+                // Left first, since a lease that ends during a panic is closed.
+                drop(self);
+                resume_unwind(panic);
+            }
             let mut state = lock(&self.pipe.state);
             let wire = &mut state.held.session().wire;
             let error = native::<PgLink>(&mut *wire.link).explain_shared(error, bound);
             if error.kind() == ErrorKind::StalePlan {
                 wire.schema_changed();
             }
+            // The server's last word can come before the client knows that it is closed.
+            state.draining |= error.kind() == ErrorKind::ConnectionLost;
             error
         })
     }

@@ -6,7 +6,7 @@ use std::panic::Location;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
@@ -28,7 +28,8 @@ use crate::value::FromRow;
 const FOLLOW: Duration = Duration::from_millis(10);
 
 /// A view of a [`PgPool`] for short, independent reads. When no connection is idle, statements
-/// travel together on those in use, so a slow one delays those behind it.
+/// travel together on those in use, so a slow one delays those behind it. So does a call with
+/// many rows whose future is kept but no longer polled.
 #[derive(Clone, Debug)]
 pub struct Pipelined(PgPool);
 
@@ -139,7 +140,15 @@ async fn find_seat(
     if !cached || late || pool.vets_borrowers() || pipes.unfit.load(Relaxed) {
         return Ok(None);
     }
-    if let Some(held) = source.try_acquire(site).await? {
+    let idle = match deadline {
+        None => source.try_acquire(site).await?,
+        // An idle connection may have to answer a ping first.
+        Some(deadline) => match Box::pin(timeout_at(deadline, source.try_acquire(site))).await {
+            Ok(idle) => idle?,
+            Err(_) => return Ok(None),
+        },
+    };
+    if let Some(held) = idle {
         return lead(pipes, held, sql, params, deadline).await;
     }
     // A pool that can still grow is asked to, by one caller at a time.
@@ -148,7 +157,9 @@ async fn find_seat(
         if let Some(seat) = pipes.join(sql, params, pool.has_waiters())? {
             return Ok(Some(seat));
         }
-        scout = Box::pin(timeout(FOLLOW, pipes.scout.lock())).await.ok();
+        let until = Instant::now() + FOLLOW;
+        let until = deadline.map_or(until, |deadline| deadline.min(until));
+        scout = Box::pin(timeout_at(until, pipes.scout.lock())).await.ok();
         if let Some(seat) = pipes.join(sql, params, pool.has_waiters())? {
             return Ok(Some(seat));
         }
