@@ -20,8 +20,11 @@ const COUNTED_OPERATIONS: u32 = 1000;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Effort {
-    /// How many times each contender runs at each shape
-    #[arg(long, default_value = "31")]
+    /// How many times the pools are opened afresh, since one can settle into a lucky schedule
+    #[arg(long, default_value = "9")]
+    sets: NonZeroUsize,
+    /// How many times each contender runs in each set
+    #[arg(long, default_value = "5")]
     rounds: NonZeroUsize,
     /// How long each run lasts
     #[arg(long, default_value = "30ms", value_parser = humantime::parse_duration)]
@@ -97,13 +100,17 @@ pub fn compare<'a>(
         contenders.iter().map(|contender| Score { contender, rates: Vec::new() }).collect();
     for &shape in shapes {
         eprintln!("measuring {shape}");
-        let timers: Vec<_> =
-            contenders.iter().map(|contender| (contender.start)(shape)).collect::<Result<_>>()?;
         let mut samples = vec![Vec::new(); contenders.len()];
-        for round in 0..effort.rounds.get() {
-            for turn in 0..contenders.len() {
-                let index = (round + turn) % contenders.len();
-                samples[index].push(timers[index](effort.time)?);
+        for set in 0..effort.sets.get() {
+            let timers: Vec<_> = contenders
+                .iter()
+                .map(|contender| (contender.start)(shape))
+                .collect::<Result<_>>()?;
+            for round in 0..effort.rounds.get() {
+                for turn in 0..contenders.len() {
+                    let index = (set + round + turn) % contenders.len();
+                    samples[index].push(timers[index](effort.time)?);
+                }
             }
         }
         for (score, samples) in scores.iter_mut().zip(samples) {
