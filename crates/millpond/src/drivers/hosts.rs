@@ -45,6 +45,7 @@ impl fmt::Display for Host {
 pub(crate) enum Found<T> {
     Wanted(T),
     /// Good enough if no other host has better.
+    #[cfg_attr(not(any(test, feature = "postgres")), expect(dead_code))]
     Tolerable(T),
 }
 

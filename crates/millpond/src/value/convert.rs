@@ -45,6 +45,12 @@ pub trait FromValue: Sized {
     /// types to the message.
     fn from_value(value: &Value) -> Result<Self>;
 
+    /// Spares a `String` a second copy.
+    #[doc(hidden)]
+    fn from_text(text: &str) -> Result<Self> {
+        Self::from_value(&text.into())
+    }
+
     /// Lets `u8` fill a `Vec` from bytes where every other type needs an array.
     #[doc(hidden)]
     fn vec_from_value(value: &Value) -> Result<Vec<Self>> {
@@ -120,6 +126,11 @@ impl FromValue for String {
             _ => Err(mismatch(value, "text")),
         }
     }
+
+    #[inline]
+    fn from_text(text: &str) -> Result<Self> {
+        Ok(text.to_owned())
+    }
 }
 
 impl<T: ToValue> ToValue for Option<T> {
@@ -134,6 +145,10 @@ impl<T: FromValue> FromValue for Option<T> {
             Value::Null => Ok(None),
             _ => T::from_value(value).map(Some),
         }
+    }
+
+    fn from_text(text: &str) -> Result<Self> {
+        T::from_text(text).map(Some)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Values and rows that look the same on every database.
 
 mod calendar;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+mod collector;
 mod convert;
 mod foreign;
 mod number;
@@ -12,6 +14,8 @@ mod tests;
 use std::fmt;
 
 pub use calendar::{Date, Time, Timestamp};
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub(crate) use collector::{Collector, Draft};
 pub use convert::{FromValue, ToValue};
 #[cfg(feature = "serde_json")]
 pub use foreign::json::Json;

@@ -1,6 +1,7 @@
 //! Rows, and the traits that turn them into the caller's types.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::params::for_tuples;
@@ -35,18 +36,37 @@ impl Column {
     }
 }
 
-/// One row of a result.
+/// One row of a result. It shares its memory with about 16 kB of its neighbours.
 #[derive(Clone)]
 pub struct Row {
-    columns: Arc<[Column]>,
-    cells: Vec<Cell>,
+    pub(super) page: Arc<Page>,
+    /// Where its slots start.
+    pub(super) first: usize,
+}
+
+/// The cells of some rows, end to end.
+pub(super) struct Page {
+    pub columns: Arc<[Column]>,
+    pub slots: Vec<Slot>,
+    pub text: String,
+}
+
+#[cfg_attr(
+    not(any(feature = "postgres", feature = "mysql", feature = "sqlite")),
+    expect(dead_code)
+)]
+pub(super) enum Slot {
+    /// Part of the page's text.
+    Text(Range<usize>),
+    Other(Cell),
 }
 
 impl Row {
     /// Makes a row with one cell for each column, for a driver.
     #[doc(hidden)]
     pub fn new(columns: Arc<[Column]>, cells: Vec<Cell>) -> Self {
-        Self { columns, cells }
+        let slots = cells.into_iter().map(Slot::Other).collect();
+        Self { page: Arc::new(Page { columns, slots, text: String::new() }), first: 0 }
     }
 
     /// Reads a column by name, or by position from 0. Ask for an `Option` where it may be `NULL`.
@@ -54,19 +74,22 @@ impl Row {
     /// Fails with `Conversion` if there is no such column, if several have that name, or if the
     /// value does not fit `T` without loss.
     pub fn get<T: FromValue>(&self, index: impl ColumnIndex) -> Result<T> {
-        let position = index.position(&self.columns)?;
-        let (Some(column), Some(cell)) = (self.columns.get(position), self.cells.get(position))
+        let Page { columns, slots, text } = &*self.page;
+        let position = index.position(columns)?;
+        let (Some(column), Some(slot)) = (columns.get(position), slots[self.first..].get(position))
         else {
-            return Err(no_column(format_args!("at position {position}"), &self.columns));
+            return Err(no_column(format_args!("at position {position}"), columns));
         };
-        let read = match cell {
-            Ok(value) => T::from_value(value),
-            Err(reason) => Err(Error::conversion(&**reason)),
+        let read = match slot {
+            Slot::Text(range) => T::from_text(&text[range.clone()]),
+            Slot::Other(Ok(value)) => T::from_value(value),
+            Slot::Other(Err(reason)) => Err(Error::conversion(&**reason)),
         };
         read.map_err(|error| {
-            let database_type = match (column.type_name(), cell) {
-                ("", Ok(value)) => value.type_name(),
-                ("", Err(_)) => "unknown",
+            let database_type = match (column.type_name(), slot) {
+                ("", Slot::Text(_)) => "text",
+                ("", Slot::Other(Ok(value))) => value.type_name(),
+                ("", Slot::Other(Err(_))) => "unknown",
                 (declared, _) => declared,
             };
             let (name, rust_type) = (column.name(), without_paths(std::any::type_name::<T>()));
@@ -79,27 +102,29 @@ impl Row {
 
     /// The columns, in order.
     pub fn columns(&self) -> &[Column] {
-        &self.columns
+        &self.page.columns
     }
 
     /// How many columns there are.
     pub fn len(&self) -> usize {
-        self.cells.len()
+        self.columns().len()
     }
 
     /// Whether there are no columns.
     pub fn is_empty(&self) -> bool {
-        self.cells.is_empty()
+        self.columns().is_empty()
     }
 }
 
 impl fmt::Debug for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut map = f.debug_map();
-        for (column, cell) in self.columns.iter().zip(&self.cells) {
-            match cell {
-                Ok(value) => map.entry(&column.name, value),
-                Err(reason) => map.entry(&column.name, &format_args!("<{reason}>")),
+        for (Column { name, .. }, slot) in self.columns().iter().zip(&self.page.slots[self.first..])
+        {
+            match slot {
+                Slot::Text(range) => map.entry(name, &Value::from(&self.page.text[range.clone()])),
+                Slot::Other(Ok(value)) => map.entry(name, value),
+                Slot::Other(Err(reason)) => map.entry(name, &format_args!("<{reason}>")),
             };
         }
         map.finish()

@@ -16,8 +16,10 @@ use mysql_async::{Conn, Params, Row, Statement};
 use super::cancel::MySqlCanceller;
 use super::error::{is_fatal, lost, translate};
 use super::session::{self, Scope};
+use super::statement::MySqlStatement;
 use crate::error::Result;
 use crate::sql::driver::Done;
+use crate::value::Collector;
 
 pub(super) enum Request {
     Prepare(Vec<u8>),
@@ -30,10 +32,11 @@ pub(super) enum Request {
 }
 
 /// What becomes of a statement's rows.
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Wanted {
     None,
     All,
+    /// All, each converted while it is still in the processor's cache.
+    Portable(Arc<MySqlStatement>),
     OneByOne,
 }
 
@@ -55,6 +58,7 @@ impl From<Request> for Job {
 #[derive(Default)]
 pub(super) struct Answer {
     pub rows: Vec<Row>,
+    pub portable: Collector,
     pub done: Done,
     pub prepared: Option<Statement>,
     pub restored: bool,
@@ -184,12 +188,13 @@ impl Line {
                 let mut result = self.conn.exec_iter(statement, params).await?;
                 // A procedure gives any number of results.
                 while !result.is_empty() {
-                    match result.next().await? {
-                        Some(_) if self.hatch.discard.load(Relaxed) => {}
-                        Some(row) if wanted == Wanted::All => answer.rows.push(row),
-                        Some(row) if wanted == Wanted::OneByOne => self.hatch.pass(row).await,
-                        Some(_) => answer.done.rows_affected += 1,
-                        None => {}
+                    let Some(row) = result.next().await? else { continue };
+                    match &wanted {
+                        _ if self.hatch.discard.load(Relaxed) => {}
+                        Wanted::None => answer.done.rows_affected += 1,
+                        Wanted::All => answer.rows.push(row),
+                        Wanted::Portable(of) => of.layout().decode(row, &mut answer.portable),
+                        Wanted::OneByOne => self.hatch.pass(row).await,
                     }
                 }
                 // An error after the first result shows only here.

@@ -23,7 +23,7 @@ use crate::sql::driver::{
     BoxFuture, Call, Canceller, Control, Done, Effect, Link, Prepared, Restored, Status, Text,
 };
 use crate::sql::options::{Proxy, TxOptions};
-use crate::value::{Row, Value};
+use crate::value::{Collector, Row, Value};
 
 /// A connection seen alive this lately is not looked at again, which spares a busy pool the
 /// system call.
@@ -181,7 +181,7 @@ fn run(call: Call<'_>, params: Params, wanted: Wanted) -> Result<Job> {
     let class = call.text.class;
     let request = match &MySqlStatement::of(call)?.native {
         Some(native) => Request::Run(native.clone(), params, wanted),
-        None if wanted == Wanted::None => Request::Script(call.text.sql.to_string()),
+        None if matches!(wanted, Wanted::None) => Request::Script(call.text.sql.to_string()),
         None => {
             return Err(Error::misuse(
                 "the server cannot prepare this statement, so its rows cannot be read: \
@@ -282,9 +282,8 @@ impl Link for MySqlLink {
     ) -> BoxFuture<'a, Result<Vec<Row>>> {
         Box::pin(async move {
             let statement = MySqlStatement::of(call)?;
-            let rows = self.run(call, statement.bind(params)?, Wanted::All).await?.rows;
-            let mut layout = statement.layout();
-            Ok(rows.into_iter().map(|row| layout.decode(row)).collect())
+            let wanted = Wanted::Portable(statement.clone());
+            Ok(self.run(call, statement.bind(params)?, wanted).await?.portable.take())
         })
     }
 
@@ -299,8 +298,12 @@ impl Link for MySqlLink {
     }
 
     fn poll_row(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Row>>> {
-        let next = ready!(self.poll_native_row(cx)).zip(self.cursor.as_ref());
-        Poll::Ready(next.map(|(row, statement)| Ok(statement.layout().decode(row?))))
+        let mut rows = Collector::default();
+        if let Some((row, statement)) = ready!(self.poll_native_row(cx)?).zip(self.cursor.as_ref())
+        {
+            statement.layout().decode(row, &mut rows);
+        }
+        Poll::Ready(rows.take_one().map(Ok))
     }
 
     fn script<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, Result<()>> {

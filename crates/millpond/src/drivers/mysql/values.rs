@@ -6,7 +6,7 @@ use mysql_async::consts::{ColumnFlags, ColumnType};
 use mysql_async::{Column as NativeColumn, Value as Native};
 
 use crate::error::{Error, Result};
-use crate::value::{Cell, Column, Date, Row, Time, Timestamp, Value};
+use crate::value::{Cell, Collector, Column, Date, Draft, Time, Timestamp, Value};
 
 const BINARY_CHARSET: u16 = 63;
 
@@ -60,26 +60,31 @@ impl Layout {
 
     /// Converts a row, first adapting to its columns: a parameter's type, a changed table or a
     /// procedure's next result can all alter them.
-    pub fn decode(&mut self, row: mysql_async::Row) -> Row {
+    pub fn decode(&mut self, row: mysql_async::Row, rows: &mut Collector) {
         if !std::ptr::eq(row.columns_ref(), &*self.native) {
             match row.columns() {
                 same if same == self.native => self.native = same,
                 other => *self = Self::new(other),
             }
         }
-        let values = row.unwrap_raw().into_iter().map(|value| value.unwrap_or(Native::NULL));
-        Row::new(self.columns.clone(), values.zip(&*self.native).map(cell).collect())
+        let cells = rows.row(&self.columns);
+        for (value, column) in row.unwrap_raw().into_iter().zip(&*self.native) {
+            match value.unwrap_or(Native::NULL) {
+                Native::Bytes(bytes) => push_bytes(bytes, column, cells),
+                value => cells.push(cell(value, column)),
+            }
+        }
     }
 }
 
-fn cell((value, column): (Native, &NativeColumn)) -> Cell {
+fn cell(value: Native, column: &NativeColumn) -> Cell {
     Ok(match value {
         Native::NULL => Value::Null,
         Native::Int(number) => Value::Int(number),
         Native::UInt(number) => number.into(),
         Native::Float(number) => number.into(),
         Native::Double(number) => number.into(),
-        Native::Bytes(bytes) => from_bytes(bytes, column),
+        Native::Bytes(bytes) => Value::Bytes(bytes),
         Native::Date(year, month, day, hour, minute, second, micros) => {
             let date = Date::new(year.into(), month, day).map_err(|_| {
                 format!(
@@ -106,17 +111,25 @@ fn time_of_day(hour: u8, minute: u8, second: u8, micros: u32) -> Result<Time, &'
     Time::new(hour, minute, second, micros.saturating_mul(1000)).map_err(|_| NO_TIME_OF_DAY)
 }
 
-fn from_bytes(bytes: Vec<u8>, column: &NativeColumn) -> Value {
-    let wrap = match column.column_type() {
-        ColumnType::MYSQL_TYPE_DECIMAL | ColumnType::MYSQL_TYPE_NEWDECIMAL => Value::Decimal,
-        ColumnType::MYSQL_TYPE_JSON => Value::Json,
-        ColumnType::MYSQL_TYPE_BIT if bytes.len() <= 8 => {
-            return bytes.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)).into();
-        }
-        _ if column.character_set() == BINARY_CHARSET => return Value::Bytes(bytes),
-        _ => Value::Text,
+fn push_bytes(bytes: Vec<u8>, column: &NativeColumn, cells: &mut Draft) {
+    use ColumnType::{MYSQL_TYPE_BIT, MYSQL_TYPE_DECIMAL, MYSQL_TYPE_JSON, MYSQL_TYPE_NEWDECIMAL};
+    let text = |bytes, wrap: fn(String) -> Value| {
+        String::from_utf8(bytes).map_or_else(|error| Value::Bytes(error.into_bytes()), wrap)
     };
-    String::from_utf8(bytes).map_or_else(|error| Value::Bytes(error.into_bytes()), wrap)
+    let value = match column.column_type() {
+        MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => text(bytes, Value::Decimal),
+        MYSQL_TYPE_JSON => text(bytes, Value::Json),
+        MYSQL_TYPE_BIT if bytes.len() <= 8 => {
+            bytes.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)).into()
+        }
+        _ if column.character_set() != BINARY_CHARSET
+            && let Ok(text) = str::from_utf8(&bytes) =>
+        {
+            return cells.push_text(text);
+        }
+        _ => Value::Bytes(bytes),
+    };
+    cells.push(Ok(value));
 }
 
 fn type_name(column: &NativeColumn) -> String {

@@ -10,7 +10,7 @@ use tokio_postgres::types::{FromSql, Kind, Oid, Type};
 
 use super::types::{EPOCH, base, is_text};
 use crate::error::BoxError;
-use crate::value::{Cell, Column, Date, Row, Time, Timestamp, Value};
+use crate::value::{Collector, Column, Date, Time, Timestamp, Value};
 
 /// Why a cell cannot be read.
 type Reason = &'static str;
@@ -28,6 +28,8 @@ pub(super) struct Layout {
 
 struct Decoder {
     oid: Oid,
+    /// The bytes are the text itself.
+    text: bool,
     /// `scalar` reads the items of an array.
     array: bool,
     scalar: Scalar,
@@ -48,12 +50,21 @@ impl Layout {
         ours.eq(columns.iter().map(|column| (column.name(), column.type_().oid())))
     }
 
-    pub(super) fn decode(&self, row: &tokio_postgres::Row) -> Row {
-        let cells = self.decoders.iter().enumerate().map(|(index, decoder)| -> Cell {
-            let bytes = row.try_get::<_, Option<Raw<'_>>>(index).or(Err(MALFORMED))?;
-            bytes.map_or(Ok(Value::Null), |Raw(bytes)| decoder.decode(bytes)).map_err(Box::from)
-        });
-        Row::new(self.columns.clone(), cells.collect())
+    pub(super) fn decode(&self, row: &tokio_postgres::Row, rows: &mut Collector) {
+        let cells = rows.row(&self.columns);
+        for (index, decoder) in self.decoders.iter().enumerate() {
+            match row.try_get::<_, Option<Raw<'_>>>(index) {
+                Ok(Some(Raw(bytes)))
+                    if decoder.text
+                        && let Ok(text) = str::from_utf8(bytes) =>
+                {
+                    cells.push_text(text);
+                }
+                Ok(Some(Raw(bytes))) => cells.push(decoder.decode(bytes).map_err(Box::from)),
+                Ok(None) => cells.push(Ok(Value::Null)),
+                Err(_) => cells.push(Err(MALFORMED.into())),
+            }
+        }
     }
 }
 
@@ -76,7 +87,7 @@ impl Decoder {
             Kind::Array(member) => (true, member),
             _ => (false, ty),
         };
-        Self { oid: ty.oid(), array, scalar: scalar(base(item)) }
+        Self { oid: ty.oid(), text: is_text(base(ty)), array, scalar: scalar(base(item)) }
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<Value, Reason> {

@@ -16,7 +16,7 @@ use super::native::CopyCursor;
 use super::protocol::Pooler;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sql::driver::Call;
-use crate::value::{Row, Value};
+use crate::value::{Collector, Row, Value};
 
 /// A parameter: a portable [`Value`], or one of tokio-postgres's.
 pub(crate) trait Param: Sync {
@@ -74,15 +74,16 @@ struct Decoding {
     layout: Arc<Layout>,
     /// The layout is known to fit. An unnamed statement's result is described afresh at each run.
     checked: bool,
+    rows: Collector,
 }
 
 impl Decoding {
-    fn decode(&mut self, row: &tokio_postgres::Row) -> Row {
+    fn decode(&mut self, row: &tokio_postgres::Row) {
         if !self.checked && !self.layout.fits(row.columns()) {
             self.layout = Arc::new(Layout::new(row.columns()));
         }
         self.checked = true;
-        self.layout.decode(row)
+        self.layout.decode(row, &mut self.rows);
     }
 }
 
@@ -122,7 +123,9 @@ impl PgLink {
         call: Call<'_>,
         params: &[P],
     ) -> Result<Vec<tokio_postgres::Row>> {
-        self.collect(call, PgStatement::of(call, params.len())?, params, |row| row).await
+        let (prepared, mut rows) = (PgStatement::of(call, params.len())?, Vec::new());
+        self.each_row(call, prepared, params, |row| rows.push(row)).await?;
+        Ok(rows)
     }
 
     pub(super) async fn portable_query(
@@ -132,7 +135,8 @@ impl PgLink {
     ) -> Result<Vec<Row>> {
         let prepared = PgStatement::of(call, params.len())?;
         let mut decoding = self.decoding(call, prepared);
-        self.collect(call, prepared, params, |row| decoding.decode(&row)).await
+        self.each_row(call, prepared, params, |row| decoding.decode(&row)).await?;
+        Ok(decoding.rows.take())
     }
 
     /// Starts a statement whose rows [`Self::poll_native_row`] then yields.
@@ -154,21 +158,24 @@ impl PgLink {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<tokio_postgres::Row>>> {
-        self.poll_cursor(cx, |_, row| row)
+        self.poll_cursor(cx, |_, row| Some(row))
     }
 
     pub(super) fn poll_portable_row(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Row>>> {
-        self.poll_cursor(cx, |decoding, row| decoding.decode(&row))
+        self.poll_cursor(cx, |decoding, row| {
+            decoding.decode(&row);
+            decoding.rows.take_one()
+        })
     }
 
     fn poll_cursor<T>(
         &mut self,
         cx: &mut Context<'_>,
-        convert: impl FnOnce(&mut Decoding, tokio_postgres::Row) -> T,
+        convert: impl FnOnce(&mut Decoding, tokio_postgres::Row) -> Option<T>,
     ) -> Poll<Option<Result<T>>> {
         let Some(Cursor::Rows(cursor)) = &mut self.cursor else { return Poll::Ready(None) };
         let end = match ready!(cursor.rows.poll_next_unpin(cx)) {
-            Some(Ok(row)) => return Poll::Ready(Some(Ok(convert(&mut cursor.decoding, row)))),
+            Some(Ok(row)) => return Poll::Ready(convert(&mut cursor.decoding, row).map(Ok)),
             Some(Err(error)) => Err(error),
             None => Ok(()),
         };
@@ -177,21 +184,20 @@ impl PgLink {
         Poll::Ready(self.conclude(attempt, end).err().map(Err))
     }
 
-    async fn collect<P: Param, T>(
+    async fn each_row<P: Param>(
         &mut self,
         call: Call<'_>,
         prepared: &PgStatement,
         params: &[P],
-        mut convert: impl FnMut(tokio_postgres::Row) -> T,
-    ) -> Result<Vec<T>> {
+        mut take: impl FnMut(tokio_postgres::Row),
+    ) -> Result<()> {
         let attempt = self.attempt(Work::Statement { atomic: call.text.class.atomic });
         let mut stream = pin!(self.start(&call, prepared, params, &attempt).await?);
-        let mut rows = Vec::new();
         let result = loop {
             match stream.next().await {
-                Some(Ok(row)) => rows.push(convert(row)),
+                Some(Ok(row)) => take(row),
                 Some(Err(error)) => break Err(error),
-                None => break Ok(rows),
+                None => break Ok(()),
             }
         };
         self.conclude(attempt, result)
@@ -203,7 +209,8 @@ impl PgLink {
     }
 
     fn decoding(&self, call: Call<'_>, prepared: &PgStatement) -> Decoding {
-        Decoding { layout: prepared.layout.clone(), checked: !self.runs_unnamed(call) }
+        let checked = !self.runs_unnamed(call);
+        Decoding { layout: prepared.layout.clone(), checked, rows: Collector::default() }
     }
 
     async fn start<P: Param>(

@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use crate::value::Row;
+use crate::value::{Collector, Row};
 
-const CHUNKS_AHEAD: usize = 2;
-const CHUNK_BYTES: usize = 32 << 10;
+const CHUNKS_AHEAD: usize = 4;
 /// Rows that come slowly are not held back to fill a chunk.
 const CHUNK_TIME: Duration = Duration::from_millis(1);
 
@@ -24,14 +23,13 @@ pub(super) struct Cursor {
 /// The thread's end.
 pub(super) struct Feed {
     chunks: mpsc::Sender<Vec<Row>>,
-    rows: Vec<Row>,
-    bytes: usize,
+    pub rows: Collector,
     sent_at: Option<Instant>,
 }
 
 pub(super) fn channel(read_only: bool) -> (Feed, Cursor) {
     let (sender, receiver) = mpsc::channel(CHUNKS_AHEAD);
-    let feed = Feed { chunks: sender, rows: Vec::new(), bytes: 0, sent_at: None };
+    let feed = Feed { chunks: sender, rows: Collector::default(), sent_at: None };
     (feed, Cursor { chunks: receiver, rows: Vec::new().into_iter(), read_only })
 }
 
@@ -52,19 +50,17 @@ impl Cursor {
 
 impl Feed {
     /// Blocks while the reader is behind, and breaks once it has gone.
-    pub(super) fn push(&mut self, row: Row, size: usize) -> ControlFlow<()> {
-        self.rows.push(row);
-        self.bytes += size;
-        if self.bytes < CHUNK_BYTES && self.sent_at.is_some_and(|at| at.elapsed() < CHUNK_TIME) {
+    pub(super) fn pass_on(&mut self, page_is_full: bool) -> ControlFlow<()> {
+        if !page_is_full && self.sent_at.is_some_and(|at| at.elapsed() < CHUNK_TIME) {
             return ControlFlow::Continue(());
         }
-        let sent = self.chunks.blocking_send(std::mem::take(&mut self.rows));
-        (self.bytes, self.sent_at) = (0, Some(Instant::now()));
+        let sent = self.chunks.blocking_send(self.rows.take());
+        self.sent_at = Some(Instant::now());
         if sent.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     }
 
     /// Sends the last rows.
-    pub(super) fn end(self) {
-        _ = self.chunks.blocking_send(self.rows);
+    pub(super) fn end(mut self) {
+        _ = self.chunks.blocking_send(self.rows.take());
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use super::cursor::{self, Cursor};
 use super::error::lost;
 use super::plan::Plan;
-use super::session::Session;
+use super::session::{Session, Sink};
 use super::watch::Watch;
 use crate::drivers::parked::Parked;
 use crate::error::{Error, Result};
@@ -260,8 +260,7 @@ impl Link for SqliteLink {
             let (mut feed, cursor) = cursor::channel(plan.read_only);
             self.arm(Stop::of(call.text)).await?;
             let outcome = self.start(on_own_thread, move |session| {
-                let mut sink = |row, size| feed.push(row, size);
-                let done = session.run(&plan, &params, cached, Some(&mut sink));
+                let done = session.run(&plan, &params, cached, Sink::Stream(&mut feed));
                 feed.end();
                 done
             });

@@ -10,7 +10,7 @@ use rusqlite::{Connection, Statement};
 
 use super::error::translate;
 use crate::error::{Error, Result};
-use crate::value::{Cell, Column, Row, Value};
+use crate::value::{Column, Draft, Value};
 
 /// How long a read may hold up the async thread: about what a trip to another thread costs.
 pub(super) const BUDGET: Duration = Duration::from_micros(50);
@@ -131,25 +131,20 @@ fn has_short_steps(connection: &Connection, sql: &str) -> rusqlite::Result<bool>
     Ok(true)
 }
 
-/// A copy of `row`, and about how many bytes it takes.
-pub(super) fn read_row(row: &rusqlite::Row, columns: &Arc<[Column]>) -> (Row, usize) {
-    let mut size = columns.len() * size_of::<Cell>();
-    let cells = (0..columns.len()).map(|index| match row.get_ref(index) {
-        Ok(ValueRef::Null) => Ok(Value::Null),
-        Ok(ValueRef::Integer(number)) => Ok(Value::Int(number)),
-        Ok(ValueRef::Real(number)) => Ok(Value::Float(number)),
-        Ok(ValueRef::Text(bytes)) => {
-            size += bytes.len();
-            let text = str::from_utf8(bytes).map(Value::from);
-            text.map_err(|_| "the text is not UTF-8; cast it to BLOB".into())
+pub(super) fn copy_row(row: &rusqlite::Row, width: usize, cells: &mut Draft) {
+    for index in 0..width {
+        match row.get_ref(index) {
+            Ok(ValueRef::Null) => cells.push(Ok(Value::Null)),
+            Ok(ValueRef::Integer(number)) => cells.push(Ok(Value::Int(number))),
+            Ok(ValueRef::Real(number)) => cells.push(Ok(Value::Float(number))),
+            Ok(ValueRef::Text(bytes)) => match str::from_utf8(bytes) {
+                Ok(text) => cells.push_text(text),
+                Err(_) => cells.push(Err("the text is not UTF-8; cast it to BLOB".into())),
+            },
+            Ok(ValueRef::Blob(bytes)) => cells.push(Ok(bytes.into())),
+            Err(error) => cells.push(Err(error.to_string().into())),
         }
-        Ok(ValueRef::Blob(bytes)) => {
-            size += bytes.len();
-            Ok(bytes.into())
-        }
-        Err(error) => Err(error.to_string().into()),
-    });
-    (Row::new(columns.clone(), cells.collect()), size)
+    }
 }
 
 fn stored(value: &Value) -> Result<ToSqlOutput<'_>, &'static str> {

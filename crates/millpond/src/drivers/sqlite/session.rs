@@ -1,7 +1,6 @@
 //! The work done on a connection. Everything here blocks, except `read_in_place`.
 
 use std::cell::Cell;
-use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,19 +9,24 @@ use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::limits::Limit;
 use rusqlite::{Batch, Connection, Statement};
 
+use super::cursor::Feed;
 use super::error::{cancelled, translate};
 use super::lend::Registered;
-use super::plan::{BUDGET, Plan, read_row};
+use super::plan::{BUDGET, Plan, copy_row};
 use super::watch::Watch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sql::driver::Done;
-use crate::value::{Row, Value};
+use crate::value::{Collector, Row, Value};
 
 /// The longest text or blob that a read in place handles. SQLite cannot be interrupted within one.
 const IN_PLACE_BYTES: i32 = 64 << 10;
 
-/// Takes each row with its size, and breaks when it wants no more.
-pub(super) type Sink<'a> = &'a mut dyn FnMut(Row, usize) -> ControlFlow<()>;
+/// Where rows go.
+pub(super) enum Sink<'a> {
+    Nowhere,
+    Collector(&'a mut Collector),
+    Stream(&'a mut Feed),
+}
 
 pub(super) struct Session {
     pub connection: Connection,
@@ -94,7 +98,7 @@ impl Session {
         plan: &Plan,
         params: &[Value],
         cached: bool,
-        sink: Option<Sink>,
+        sink: Sink,
     ) -> Result<Done> {
         if !plan.interruptible {
             self.unguard().map_err(translate)?;
@@ -125,16 +129,13 @@ impl Session {
         wanted: bool,
         started: Instant,
     ) -> Result<(Done, Vec<Row>)> {
-        let mut rows = Vec::new();
-        let mut keep = |row, _| {
-            rows.push(row);
-            ControlFlow::Continue(())
-        };
-        let done = self.run(plan, params, cached, if wanted { Some(&mut keep) } else { None });
+        let mut rows = Collector::default();
+        let sink = if wanted { Sink::Collector(&mut rows) } else { Sink::Nowhere };
+        let done = self.run(plan, params, cached, sink);
         // A quick failure does not show that the statement is quick.
         let elapsed = started.elapsed();
         plan.record(if done.is_ok() { elapsed } else { elapsed.max(2 * BUDGET) });
-        Ok((done?, rows))
+        Ok((done?, rows.take()))
     }
 
     /// Tries a read on the caller's thread, within [`BUDGET`]. After `None` it has had no effect,
@@ -202,17 +203,26 @@ impl Session {
     }
 }
 
-fn step(statement: &mut Statement, plan: &Plan, mut sink: Option<Sink>) -> rusqlite::Result<()> {
+fn step(statement: &mut Statement, plan: &Plan, mut sink: Sink) -> rusqlite::Result<()> {
     let mut columns = None;
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next()? {
-        let Some(take) = &mut sink else { continue };
-        let (row, size) = read_row(row, columns.get_or_insert_with(|| plan.columns(row.as_ref())));
-        if take(row, size).is_break() {
+        let collector = match &mut sink {
+            Sink::Nowhere => continue,
+            Sink::Collector(collector) => collector,
+            Sink::Stream(feed) => &mut feed.rows,
+        };
+        let columns = columns.get_or_insert_with(|| plan.columns(row.as_ref()));
+        let page = collector.row(columns);
+        copy_row(row, columns.len(), page);
+        let full = page.is_full();
+        if let Sink::Stream(feed) = &mut sink
+            && feed.pass_on(full).is_break()
+        {
             if plan.read_only {
                 break;
             }
-            sink = None;
+            sink = Sink::Nowhere;
         }
     }
     Ok(())
