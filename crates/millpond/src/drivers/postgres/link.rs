@@ -130,8 +130,8 @@ impl PgLink {
         self.pump.send_notifications_to(sink);
     }
 
-    #[inline]
     /// The client, for several callers at once. They must all drop it before the lease ends.
+    #[inline]
     pub(super) fn share(&mut self) -> Arc<Client> {
         self.attempt(Work::Harmless);
         self.client.clone()
@@ -158,7 +158,15 @@ impl PgLink {
         self.unsure = true;
         let mut protocol = self.seen.protocol();
         protocol.spare_nothing();
+        protocol.batching = false;
         Attempt { work, before: protocol.progress() }
+    }
+
+    /// Begins statements that are in one transaction, and of which none matters once one fails.
+    pub(super) fn attempt_batch(&mut self) -> Attempt {
+        let attempt = self.attempt(Work::Statement { atomic: true });
+        self.seen.protocol().batching = true;
+        attempt
     }
 
     /// Ends a call that was not dropped.

@@ -3,7 +3,7 @@
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};
-use std::io;
+use std::io::{self, Cursor};
 use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -132,11 +132,13 @@ pub(super) struct Tap {
     /// whole frames, and accepting only whole frames keeps it so.
     out: Vec<u8>,
     written: usize,
+    /// Received bytes that tokio-postgres has yet to be given.
+    backlog: Cursor<Vec<u8>>,
 }
 
 impl Tap {
     pub(super) fn new(socket: Socket, seen: Arc<Seen>) -> Self {
-        Self { socket, seen, out: Vec::new(), written: 0 }
+        Self { socket, seen, out: Vec::new(), written: 0, backlog: Cursor::default() }
     }
 
     #[inline]
@@ -170,6 +172,13 @@ impl AsyncRead for Tap {
     ) -> Poll<io::Result<()>> {
         let start = buf.filled().len();
         loop {
+            if !self.backlog.get_ref().is_empty() {
+                ready!(Pin::new(&mut self.backlog).poll_read(cx, buf))?;
+                if buf.filled().len() > start {
+                    return Poll::Ready(Ok(()));
+                }
+                self.backlog = Cursor::default();
+            }
             let read = Pin::new(&mut self.socket).poll_read(cx, buf);
             self.seen.unread.store(read.is_ready(), Relaxed);
             ready!(read)?;
@@ -178,7 +187,8 @@ impl AsyncRead for Tap {
                 return Poll::Ready(Ok(()));
             }
             self.seen.reads.store(self.seen.reads() + 1, Relaxed);
-            let kept = self.seen.protocol().receive(fresh);
+            let Self { seen, backlog, .. } = &mut *self;
+            let kept = seen.protocol().receive(fresh, backlog.get_mut());
             buf.set_filled(start + kept.unwrap_or(0));
             // Handing over nothing would mean the end of the stream.
             if kept.map_err(invalid)? > 0 {

@@ -170,7 +170,7 @@ impl Pipeline<'_> {
         statements: &[Statement],
         commit: bool,
     ) -> Result<Vec<BatchResult>> {
-        let attempt = pg.attempt(error::Work::Statement { atomic: true });
+        let attempt = pg.attempt_batch();
         let client = &*pg.client;
         let mut replies = Vec::with_capacity(self.steps.len());
         let mut complete = true;

@@ -70,6 +70,8 @@ pub(super) struct Handling {
 pub(super) trait Observer {
     fn begin(&self, tag: u8) -> Handling;
     fn end(&mut self, tag: u8, body: &[u8], swallowed: bool) -> Result<(), Violation>;
+    /// Appends any frames that are to follow the one that has ended.
+    fn add(&mut self, more: &mut Vec<u8>);
 }
 
 /// Follows frames through a stream that is cut anywhere, without holding rows back or copying them.
@@ -84,10 +86,11 @@ pub(super) struct Scanner {
 
 impl Scanner {
     /// Scans the next bytes, closes the gaps that swallowed frames leave, and returns how many
-    /// bytes remain.
+    /// bytes remain. From the first added frame on, all goes to `more` instead.
     pub(super) fn scan(
         &mut self,
         bytes: &mut [u8],
+        more: &mut Vec<u8>,
         observer: &mut impl Observer,
     ) -> Result<usize, Violation> {
         let (mut at, mut kept) = (0, 0);
@@ -105,12 +108,15 @@ impl Scanner {
                 at += self.take_piece(&bytes[at..], observer)?;
                 self.handling.swallow
             };
-            if !swallow {
+            if !swallow && more.is_empty() {
                 if kept != start {
                     bytes.copy_within(start..at, kept);
                 }
                 kept += at - start;
+            } else if !swallow {
+                more.extend_from_slice(&bytes[start..at]);
             }
+            observer.add(more);
         }
         Ok(kept)
     }

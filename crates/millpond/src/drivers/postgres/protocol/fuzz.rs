@@ -7,7 +7,7 @@ use super::{Outgoing, Pooler, Protocol, Violation};
 use crate::sql::driver::{Dialect, Texts};
 
 const CLIENT_TAGS: &[u8] = b"QPBCDESSScfdHX";
-const SERVER_TAGS: &[u8] = b"ZZZ12tTnCKSEGNAD";
+const SERVER_TAGS: &[u8] = b"ZZZ12tTnCKSEGNADI";
 /// Bodies that mean something, so that a short script reaches deep states.
 const BODIES: &[&[u8]] = &[
     b"",
@@ -36,7 +36,7 @@ pub fn fuzz_protocol(script: &[u8]) {
 fn logged_in(texts: Arc<Texts>, pooler: Pooler) -> Protocol {
     let mut protocol = Protocol::new(texts, 1);
     protocol.send(b"startup", &mut Vec::new()).expect("the startup packet passes");
-    protocol.receive(&mut b"Z\0\0\0\x05I".to_owned()).expect("the login ends");
+    protocol.receive(&mut b"Z\0\0\0\x05I".to_owned(), &mut Vec::new()).expect("the login ends");
     protocol.pooler = pooler;
     protocol
 }
@@ -79,17 +79,20 @@ fn send(protocol: &mut Protocol, bytes: &[u8]) -> Result<Vec<u8>, Violation> {
 fn receive(protocol: &mut Protocol, bytes: &[u8], piece: usize) -> Result<Vec<u8>, Violation> {
     let mut passed = Vec::new();
     for chunk in bytes.to_vec().chunks_mut(piece) {
-        let kept = protocol.receive(chunk)?;
+        let mut more = Vec::new();
+        let kept = protocol.receive(chunk, &mut more)?;
         passed.extend_from_slice(&chunk[..kept]);
+        passed.append(&mut more);
     }
     Ok(passed)
 }
 
 fn steer(protocol: &mut Protocol, choice: usize) {
-    match choice % 4 {
+    match choice % 5 {
         0 => protocol.raw = !protocol.raw,
         1 => protocol.spare_later_work(),
         2 => protocol.spare_nothing(),
+        3 => protocol.batching = !protocol.batching,
         _ => protocol.session.set_baseline(),
     }
 }

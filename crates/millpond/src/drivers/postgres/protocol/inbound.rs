@@ -11,10 +11,14 @@ const DRIFTED: Violation = "the result types of a statement changed after it was
 
 impl Protocol {
     /// Takes note of the next bytes from the server, and returns how many of them, moved to the
-    /// front, are for tokio-postgres.
-    pub(in super::super) fn receive(&mut self, bytes: &mut [u8]) -> Result<usize, Violation> {
+    /// front, are for tokio-postgres. What is put in `more`, which must be empty, follows those.
+    pub(in super::super) fn receive(
+        &mut self,
+        bytes: &mut [u8],
+        more: &mut Vec<u8>,
+    ) -> Result<usize, Violation> {
         let mut scanner = mem::take(&mut self.scanner);
-        let kept = scanner.scan(bytes, self);
+        let kept = scanner.scan(bytes, more, self);
         self.scanner = scanner;
         kept
     }
@@ -42,6 +46,7 @@ impl Protocol {
             }
             return Ok(());
         }
+        while self.end_joined() {}
         let request = self.in_flight.pop_front().ok_or("the server answered no request")?;
         // A server in COPY mode skips the first Sync, so this answers the tail's. Only a COPY that
         // fails before it reads anything answers both, and nothing tells that case apart.
@@ -55,11 +60,18 @@ impl Protocol {
         Ok(())
     }
 
+    fn end_joined(&mut self) -> bool {
+        let ended = self.in_flight.pop_front_if(|request| request.joined).is_some();
+        self.unanswered += usize::from(ended);
+        ended
+    }
+
     fn pop_copy_tail(&mut self) -> Option<Request> {
         self.in_flight.pop_front_if(|request| request.purpose == Purpose::CopyTail)
     }
 
     fn completed(&mut self, command: &[u8]) {
+        self.end_joined();
         let drops_all = matches!(command, b"DISCARD ALL\0" | b"DEALLOCATE ALL\0");
         if drops_all && self.pooler != Pooler::Transaction {
             self.session.statements_dropped();
@@ -130,10 +142,17 @@ impl Observer for Protocol {
         match tag {
             b'Z' => self.ready(body, swallowed)?,
             b'2' => self.progress.bound += 1,
-            b'C' => self.completed(body),
+            b'C' | b'I' => self.completed(body),
             b'D' => {}
             _ => self.uncommon(tag, body)?,
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn add(&mut self, more: &mut Vec<u8>) {
+        for _ in 0..mem::take(&mut self.unanswered) {
+            more.extend_from_slice(b"Z\0\0\0\x05T");
+        }
     }
 }

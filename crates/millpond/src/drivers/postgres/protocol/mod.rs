@@ -4,11 +4,13 @@
 //! all in the frames that pass, so [`Protocol`] reads those. A *request* is everything up to a Sync
 //! or a Query frame, and the server ends its answer to each with one ReadyForQuery, in order.
 //!
-//! The bytes pass unchanged, with three exceptions:
+//! The bytes pass unchanged, with four exceptions:
 //! - Behind a transaction pooler, named statements become unnamed, since the next request may reach
 //!   another server session.
 //! - Behind one, a borrower's raw statement that sets session state is replaced by one that fails.
 //! - A failed `COPY` can draw a second ReadyForQuery, on which tokio-postgres would hang up.
+//! - A batch's statements share a Sync, since the server makes a system call to answer each one.
+//!   tokio-postgres is given the ReadyForQuery frames that it then misses.
 
 mod frames;
 #[cfg(any(fuzzing, test))]
@@ -71,6 +73,8 @@ struct Request {
     /// The server has sent CopyInResponse.
     copying: bool,
     failed: bool,
+    /// Its Sync was left out. It ends with its Execute, or is skipped up to the next Sync.
+    joined: bool,
     /// The name of the statement that it prepares.
     prepares: Option<Box<[u8]>>,
     /// Set if we put a Parse and a Describe before its Bind: the result types that tokio-postgres
@@ -101,6 +105,10 @@ pub(super) struct Protocol {
     pub(super) broken: bool,
     /// A cancel has been decided on, and the server has yet to confirm it.
     pub(super) cancelling: bool,
+    /// The frames come from a batch, in a transaction, so its requests may be [`Request::joined`].
+    pub(super) batching: bool,
+    /// Joined requests that have ended with the frame just received.
+    unanswered: usize,
     /// New requests are [`Request::spared`].
     sparing: bool,
     /// The startup packet, which alone has no tag, has passed.
@@ -128,6 +136,8 @@ impl Protocol {
             session: Session::new(statement_cache_capacity),
             broken: false,
             cancelling: false,
+            batching: false,
+            unanswered: 0,
             sparing: false,
             started: false,
             open: Request::default(),

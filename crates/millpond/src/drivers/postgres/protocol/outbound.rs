@@ -4,7 +4,7 @@ use std::mem;
 
 use super::frames::{Frame, put, string};
 use super::{Named, Pooler, Protocol, Purpose, Violation};
-use crate::sql::driver::Effect;
+use crate::sql::driver::{Effect, Status};
 
 /// Stands in for a statement that must not run. A bad literal fails as early as Parse, before any
 /// complaint about parameters, and the server quotes it in its error.
@@ -31,18 +31,26 @@ impl Protocol {
         if !mem::replace(&mut self.started, true) {
             return Ok(Outgoing::Unchanged);
         }
+        let batching = self.batching && !self.raw && self.transaction != Status::Idle;
+        let rewriting = batching || self.pooler != Pooler::None;
         let mut rest = bytes;
         while !rest.is_empty() && !self.must_wait() {
             let frame = Frame::first(rest)?;
             rest = &rest[frame.bytes.len()..];
-            let replaced = self.send_frame(&frame, out)?;
-            if self.pooler != Pooler::None && !replaced {
+            // Only if the next statement is at hand, so that what is written always ends in a Sync.
+            if batching && frame.tag == b'S' && rest.starts_with(b"B") {
+                self.open.joined =
+                    self.open.purpose == Purpose::Work && self.open.prepares.is_none();
+            }
+            let replaced = self.open.joined | self.send_frame(&frame, out)?;
+            if rewriting && !replaced {
                 out.extend_from_slice(frame.bytes);
             }
         }
-        Ok(match self.pooler {
-            Pooler::None => Outgoing::Unchanged,
-            _ => Outgoing::Rewritten(bytes.len() - rest.len()),
+        Ok(if rewriting {
+            Outgoing::Rewritten(bytes.len() - rest.len())
+        } else {
+            Outgoing::Unchanged
         })
     }
 

@@ -11,7 +11,7 @@ fn frames(list: &[(u8, &[u8])]) -> Vec<u8> {
 fn logged_in(pooler: Pooler) -> Protocol {
     let mut protocol = Protocol::new(Arc::new(Texts::new(Dialect::Postgres, Vec::new())), 4);
     protocol.send(b"startup", &mut Vec::new()).unwrap();
-    protocol.receive(&mut frames(&[(b'K', b"\0\0\0\x07abcd"), READY])).unwrap();
+    protocol.receive(&mut frames(&[(b'K', b"\0\0\0\x07abcd"), READY]), &mut Vec::new()).unwrap();
     protocol.pooler = pooler;
     protocol
 }
@@ -26,8 +26,9 @@ fn send(protocol: &mut Protocol, list: &[(u8, &[u8])]) -> Vec<u8> {
 fn receive(protocol: &mut Protocol, list: &[(u8, &[u8])], step: usize) -> Vec<u8> {
     let mut passed = Vec::new();
     for chunk in frames(list).chunks_mut(step) {
-        let kept = protocol.receive(chunk).unwrap();
-        passed.extend(&chunk[..kept]);
+        let mut more = Vec::new();
+        let kept = protocol.receive(chunk, &mut more).unwrap();
+        passed.extend(chunk[..kept].iter().chain(&more));
     }
     passed
 }
@@ -53,6 +54,31 @@ fn a_named_statement_goes_unnamed_however_the_reply_is_cut() {
         let ran: [(u8, &[u8]); 3] = [(b'2', b""), (b'C', b"UPDATE 1\0"), (b'Z', b"T")];
         assert_eq!(receive(&mut protocol, &[described, ran].concat(), step), frames(&ran));
         assert_eq!(protocol.status(), Status::InTransaction);
+    }
+}
+
+#[test]
+fn a_batch_shares_a_sync_and_each_statement_still_gets_its_end() {
+    let (bound, done, failure): (_, _, (u8, &[u8])) =
+        ((b'2', &b""[..]), (b'C', &b"INSERT 0 1\0"[..]), (b'E', b""));
+    let (open, failed): (_, (u8, &[u8])) = ((b'Z', &b"T"[..]), (b'Z', b"E"));
+    for step in 1..40 {
+        let mut protocol = logged_in(Pooler::None);
+        protocol.batching = true;
+        // Outside a transaction, a shared Sync would join their commits.
+        assert!(send(&mut protocol, &[BIND, SYNC, BIND, SYNC]).is_empty());
+        receive(&mut protocol, &[READY, open], step);
+
+        let three = [BIND, SYNC].repeat(3);
+        assert_eq!(send(&mut protocol, &three), frames(&[BIND, BIND, BIND, SYNC]));
+        let reply = [bound, done, bound, done, bound, done, open];
+        assert_eq!(receive(&mut protocol, &reply, step), frames(&[bound, done, open].repeat(3)));
+        assert_eq!(protocol.status(), Status::InTransaction);
+
+        send(&mut protocol, &three);
+        let passed = receive(&mut protocol, &[bound, done, bound, failure, failed], step);
+        assert_eq!(passed, frames(&[bound, done, open, bound, failure, failed, open]));
+        assert_eq!(protocol.status(), Status::InFailedTransaction);
     }
 }
 
@@ -98,7 +124,7 @@ fn random_frames_never_panic_or_grow() {
             }
             if random.bool() {
                 let _ = protocol.send(&bytes, &mut Vec::new());
-            } else if let Ok(kept) = protocol.receive(&mut bytes) {
+            } else if let Ok(kept) = protocol.receive(&mut bytes, &mut Vec::new()) {
                 assert!(kept <= bytes.len());
             }
         }
