@@ -82,6 +82,7 @@ struct Details {
 
 impl Error {
     /// Makes an error, for use in a hook, a conversion or a driver.
+    #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details {
             kind,
@@ -157,6 +158,7 @@ impl Error {
     }
 
     /// Changes the kind and puts `context` before the message, keeping code and source.
+    #[cold]
     pub(crate) fn recast(mut self, kind: ErrorKind, context: impl fmt::Display) -> Self {
         self.0.kind = kind;
         self.0.message = format!("{context}: {}", self.0.message);
@@ -175,10 +177,12 @@ impl Error {
         Self::new(ErrorKind::Config, message)
     }
 
+    #[cold]
     pub(crate) fn misuse(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Misuse, message)
     }
 
+    #[cold]
     pub(crate) fn conversion(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Conversion, message)
     }

@@ -32,7 +32,7 @@ use loom::sync::{Mutex, MutexGuard, atomic::AtomicBool};
 use cell::Cell;
 pub(crate) use queue::{Arrival, Refusal};
 use queue::{Queue, Summary};
-use ticket::Answer;
+use ticket::{Answer, Mailbox};
 pub(crate) use ticket::Ticket;
 
 /// A search starts at a multiple of this, so that a light load keeps to the same few slots and
@@ -138,6 +138,8 @@ impl<T, W: Copy> Exchange<T, W> {
     }
 
     pub fn join(&self, arrival: Arrival<W>, waker: &Waker) -> Joined<T> {
+        // Made before the lock is taken, so that it is held for less time and is let go first.
+        let (waker, (mailbox, theirs)) = (waker.clone(), Mailbox::pair());
         let mut queue = self.lock();
         if queue.is_closed() {
             return Joined::Refused(Refusal::Closed);
@@ -149,9 +151,12 @@ impl<T, W: Copy> Exchange<T, W> {
                 return Joined::Served(item);
             }
         }
-        let joined = queue.join(arrival, waker);
+        let joined = queue.join(arrival, theirs, waker);
         self.unlock_and_wake(queue, None);
-        joined
+        match joined {
+            Ok((place, at_cap)) => Joined::Waiting { ticket: Ticket { place, mailbox }, at_cap },
+            Err(_) => Joined::Refused(Refusal::Overloaded),
+        }
     }
 
     /// Swaps even the cells that look empty, since the swap is what orders it against a put.

@@ -3,10 +3,9 @@
 use std::mem::replace;
 use std::task::Waker;
 
-use super::Joined;
 use super::line::Line;
 use super::order::Order;
-use super::ticket::{Answer, Mailbox, Ticket};
+use super::ticket::{Answer, Mailbox};
 
 /// Why a waiter gets no item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,13 +107,14 @@ impl<T, W: Copy> Queue<T, W> {
         self.closed
     }
 
-    pub fn join(&mut self, arrival: Arrival<W>, waker: &Waker) -> Joined<T> {
+    /// Gives the waiter's place and whether it waits at the cap, or its waker back if the queue is full.
+    pub fn join(&mut self, arrival: Arrival<W>, mailbox: Mailbox<T>, waker: Waker) -> Result<(usize, bool), Waker> {
         let Arrival { label, since, now, .. } = arrival;
         let ahead = self.line.len();
         let reaches_cap = ahead >= arrival.headroom;
         // Those for whom an item can still be made are not what the limit is for.
         if ahead >= self.max_waiters && reaches_cap && arrival.counted.is_none() {
-            return Joined::Refused(Refusal::Overloaded);
+            return Err(waker);
         }
         let at_cap = arrival.counted.unwrap_or(reaches_cap);
         let tally = &mut self.tallies[usize::from(!at_cap)];
@@ -123,10 +123,8 @@ impl<T, W: Copy> Queue<T, W> {
         tally.ends_less_starts -= i128::from(now);
 
         let before = if arrival.returning { self.last_older_than(since) } else { self.line.last() };
-        let (mailbox, theirs) = Mailbox::pair();
-        let waiter = Waiter { mailbox, waker: waker.clone(), label, since, joined: now, at_cap };
-        let ticket = Ticket { place: self.line.insert_after(before, waiter), mailbox: theirs };
-        Joined::Waiting { ticket, at_cap }
+        let waiter = Waiter { mailbox, waker, label, since, joined: now, at_cap };
+        Ok((self.line.insert_after(before, waiter), at_cap))
     }
 
     /// Searches from the end that is being served, which is the one that the caller came from.

@@ -56,6 +56,7 @@ impl<M: Manager> Lease<M> {
     }
 
     /// Says what the borrower is doing, for the stats and for errors that list the holders.
+    #[inline]
     pub(crate) fn report(&self, activity: Activity) {
         let home = &self.entry().claim.home;
         home.meter.start_activity(activity, home.shared.clock.now());

@@ -106,6 +106,7 @@ impl Meter {
         self.verified_at.set(now);
     }
 
+    #[inline]
     pub(super) fn start_activity(&self, activity: Activity, now: u64) {
         self.end_activity(now);
         self.activity.store(activity);

@@ -157,11 +157,13 @@ impl Held {
         self.lease().is_some_and(Lease::is_retired)
     }
 
+    #[inline]
     pub(super) fn report(&mut self, activity: Activity) {
         self.lease().inspect(|lease| lease.report(activity));
         self.session().turn.as_ref().inspect(|turn| turn.report(activity));
     }
 
+    #[inline]
     pub(super) fn report_idle(&mut self) {
         let in_transaction = match self.session().status() {
             Status::Idle | Status::Broken => false,
@@ -228,6 +230,7 @@ impl Held {
     }
 
     /// Refuses what would do harm, and notes what may change the session.
+    #[inline]
     fn admit(&mut self, origin: Origin, class: Class) -> Result<()> {
         let session = self.session();
         let users = origin != Origin::Own;
@@ -318,6 +321,7 @@ impl Held {
     }
 
     /// Takes note of a statement's error. `before` is the status when it was sent.
+    #[cold]
     pub(super) fn failed(&mut self, error: Error, before: Status) -> Error {
         let session = self.session();
         if before == Status::InFailedTransaction && error.code().is_some() {
@@ -339,6 +343,7 @@ impl Held {
     }
 
     /// For when a call is given up with its statement still in flight.
+    #[cold]
     pub(super) fn abandon(&mut self) {
         let session = self.session();
         session.tx.abandoned();
@@ -355,6 +360,7 @@ struct Running<'a> {
 }
 
 impl Drop for Running<'_> {
+    #[inline]
     fn drop(&mut self) {
         if !self.answered {
             self.held.abandon();
@@ -383,6 +389,7 @@ impl Stakes {
         }
     }
 
+    #[cold]
     pub fn explain(self, error: Error) -> Error {
         if self != Self::None && error.kind() == ErrorKind::ConnectionLost && !error.did_not_run() {
             let context = "the outcome is unknown: the write was sent, and may have happened";
@@ -391,6 +398,7 @@ impl Stakes {
         error
     }
 
+    #[cold]
     fn after_deadline(self, error: Error) -> Error {
         match (error.kind(), self) {
             (ErrorKind::Cancelled, Self::Partial) if !error.did_not_run() => error.recast(
@@ -404,6 +412,7 @@ impl Stakes {
         }
     }
 
+    #[cold]
     pub fn unanswered(self) -> Error {
         if self == Self::None {
             return Error::new(

@@ -142,6 +142,7 @@ impl Session {
         self.settle().await
     }
 
+    #[inline]
     fn needs_reset(&self) -> bool {
         let always = self.used && self.wire.common.settings.reset == Reset::Always;
         // Behind a pooler, the session that a reset would reach is not the one that was used.
@@ -160,6 +161,7 @@ impl Session {
         }
     }
 
+    #[inline]
     fn end_lease(&mut self) {
         self.tx = TxState::default();
         self.stopper.committing = false;

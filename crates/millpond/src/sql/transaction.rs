@@ -33,6 +33,7 @@ pub(super) struct TxState {
 }
 
 impl TxState {
+    #[inline]
     pub fn is_open(&self) -> bool {
         self.level > 0
     }
@@ -51,6 +52,7 @@ impl TxState {
     }
 
     /// Fails if a statement sent now would not be part of a sound transaction.
+    #[inline]
     pub fn check(&self, status: Status) -> Result<()> {
         if self.abandoned_at.is_some() {
             let message = "the transaction can only be rolled back: one of its statements was dropped or timed out";
@@ -65,11 +67,13 @@ impl TxState {
         Ok(())
     }
 
+    #[cold]
     pub fn aborted(&self) -> Option<Error> {
         let context = "the transaction was aborted by an earlier error";
         Some(self.cause.clone()?.without_proof().recast(ErrorKind::TransactionAborted, context))
     }
 
+    #[inline]
     pub fn succeeded(&mut self) {
         (self.cause, self.conflicted, self.beginning) = (None, false, false);
         self.lent = false;
@@ -100,6 +104,7 @@ struct Unwind<'a> {
 }
 
 impl Drop for Unwind<'_> {
+    #[inline]
     fn drop(&mut self) {
         if let Some(level) = self.level {
             self.held.start_rollback(level);

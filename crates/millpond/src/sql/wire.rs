@@ -73,6 +73,7 @@ impl Wire {
     }
 
     /// The cached statement for `text`, if there is one that the schema has not outdated.
+    #[inline]
     pub fn lookup(&mut self, text: &Text) -> Option<&Prepared> {
         let schema = self.common.schema_changes.load(Relaxed);
         if std::mem::replace(&mut self.schema, schema) != schema {

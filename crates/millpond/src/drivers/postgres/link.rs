@@ -143,6 +143,7 @@ impl PgLink {
         error::from_call(error, Evidence { work, sent: true, bound, direct: self.direct, cause })
     }
 
+    #[inline]
     fn set_raw(&mut self, raw: bool) {
         if self.raw != raw {
             // Whatever is queued must pass the tap in the mode that it was sent in.
@@ -153,6 +154,7 @@ impl PgLink {
     }
 
     /// Begins a call of the library's own.
+    #[inline]
     pub(super) fn attempt(&mut self, work: Work) -> Attempt {
         self.set_raw(false);
         self.unsure = true;
@@ -170,6 +172,7 @@ impl PgLink {
     }
 
     /// Ends a call that was not dropped.
+    #[inline]
     pub(super) fn conclude<T>(
         &mut self,
         attempt: Attempt,
@@ -179,6 +182,7 @@ impl PgLink {
         result.map_err(|error| self.explain(attempt, error))
     }
 
+    #[cold]
     pub(super) fn explain(
         &self,
         Attempt { work, before }: Attempt,
@@ -318,10 +322,7 @@ impl Link for PgLink {
         call: Call<'a>,
         params: &'a [Value],
     ) -> BoxFuture<'a, Result<Done>> {
-        Box::pin(async move {
-            let rows_affected = self.native_execute(call, params).await?;
-            Ok(Done { rows_affected, last_insert_id: None })
-        })
+        Box::pin(self.native_execute(call, params))
     }
 
     fn query<'a>(

@@ -38,6 +38,7 @@ struct Shared {
 
 impl Shared {
     /// Polls the connection for the task, whoever calls.
+    #[inline]
     fn turn(&mut self) {
         let mut cx = Context::from_waker(&self.task);
         while let Some(connection) = &mut self.connection {
@@ -63,6 +64,7 @@ impl Shared {
     }
 }
 
+#[inline]
 fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -15,7 +15,7 @@ use super::link::{Attempt, PgLink};
 use super::native::CopyCursor;
 use super::protocol::Pooler;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sql::driver::Call;
+use crate::sql::driver::{Call, Done};
 use crate::value::{Collector, Row, Value};
 
 /// A parameter: a portable [`Value`], or one of tokio-postgres's.
@@ -100,12 +100,12 @@ pub(super) struct RowCursor {
 }
 
 impl PgLink {
-    /// Runs a statement, and returns how many rows it affected.
+    /// Runs a statement and discards its rows.
     pub(crate) async fn native_execute<P: Param>(
         &mut self,
         call: Call<'_>,
         params: &[P],
-    ) -> Result<u64> {
+    ) -> Result<Done> {
         let prepared = PgStatement::of(call, params.len())?;
         let attempt = self.attempt(Work::Statement { atomic: call.text.class.atomic });
         let result = if self.runs_unnamed(call) {
@@ -114,7 +114,7 @@ impl PgLink {
             // Boxed apart, as in `start`.
             Box::pin(self.client.execute_raw(&prepared.statement, untyped(params))).await
         };
-        self.conclude(attempt, result)
+        Ok(Done { rows_affected: self.conclude(attempt, result)?, last_insert_id: None })
     }
 
     /// Runs a statement and collects its rows.

@@ -160,6 +160,7 @@ impl Tap {
     }
 }
 
+#[cold]
 fn invalid(violation: Violation) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, violation)
 }

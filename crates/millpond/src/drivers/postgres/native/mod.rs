@@ -15,7 +15,7 @@ mod sql;
 
 use std::task::{Context, Poll};
 
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::FutureExt;
 use tokio_postgres::types::{FromSqlOwned, ToSql};
 use tokio_postgres::{Client, Row};
 
@@ -84,8 +84,7 @@ impl Bound<Row> for &[&(dyn ToSql + Sync)] {
         link: &'a mut dyn Link,
         call: Call<'a>,
     ) -> BoxFuture<'a, Result<Done>> {
-        let done = |rows_affected| Done { rows_affected, last_insert_id: None };
-        native::<PgLink>(link).native_execute(call, self).map_ok(done).boxed()
+        native::<PgLink>(link).native_execute(call, self).boxed()
     }
 
     fn query<'a>(

@@ -26,6 +26,7 @@ impl<'a> Frame<'a> {
     }
 }
 
+#[inline]
 fn body_length(&[_, length @ ..]: &[u8; HEADER]) -> Result<usize, Violation> {
     (u32::from_be_bytes(length) as usize).checked_sub(4).ok_or(MALFORMED)
 }
@@ -87,6 +88,7 @@ pub(super) struct Scanner {
 impl Scanner {
     /// Scans the next bytes, closes the gaps that swallowed frames leave, and returns how many
     /// bytes remain. From the first added frame on, all goes to `more` instead.
+    #[inline]
     pub(super) fn scan(
         &mut self,
         bytes: &mut [u8],

@@ -12,6 +12,7 @@ const DRIFTED: Violation = "the result types of a statement changed after it was
 impl Protocol {
     /// Takes note of the next bytes from the server, and returns how many of them, moved to the
     /// front, are for tokio-postgres. What is put in `more`, which must be empty, follows those.
+    #[inline]
     pub(in super::super) fn receive(
         &mut self,
         bytes: &mut [u8],
@@ -24,6 +25,7 @@ impl Protocol {
     }
 
     /// Whether a ReadyForQuery that comes now is one that tokio-postgres does not expect.
+    #[inline]
     fn ready_is_stray(&self) -> bool {
         match self.in_flight.front().map(|request| request.purpose) {
             Some(Purpose::CopyTail) => true,
@@ -33,6 +35,7 @@ impl Protocol {
         }
     }
 
+    #[inline]
     fn ready(&mut self, body: &[u8], swallowed: bool) -> Result<(), Violation> {
         self.transaction = match body {
             b"I" => Status::Idle,
@@ -60,6 +63,7 @@ impl Protocol {
         Ok(())
     }
 
+    #[inline]
     fn end_joined(&mut self) -> bool {
         let ended = self.in_flight.pop_front_if(|request| request.joined).is_some();
         self.unanswered += usize::from(ended);
@@ -70,6 +74,7 @@ impl Protocol {
         self.in_flight.pop_front_if(|request| request.purpose == Purpose::CopyTail)
     }
 
+    #[inline]
     fn completed(&mut self, command: &[u8]) {
         self.end_joined();
         let drops_all = matches!(command, b"DISCARD ALL\0" | b"DEALLOCATE ALL\0");

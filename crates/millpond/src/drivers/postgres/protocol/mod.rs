@@ -171,11 +171,13 @@ impl Protocol {
 
     /// Whether a request that is to be spared must wait, as a cancel for an earlier one could hit
     /// it. A `COPY` ends only on what is sent to it.
+    #[inline]
     pub(super) fn holds_back(&self) -> bool {
         let copying = || self.running().is_some_and(|request| request.copying);
         self.sparing && (self.cancelling || (self.cancellable() && !copying()))
     }
 
+    #[inline]
     pub(super) fn spare_nothing(&mut self) {
         if std::mem::take(&mut self.sparing) {
             self.in_flight.iter_mut().for_each(|request| request.spared = false);
@@ -187,6 +189,7 @@ impl Protocol {
         self.in_flight.iter().any(|request| request.copying && !request.failed)
     }
 
+    #[inline]
     pub(super) fn progress(&self) -> Progress {
         self.progress
     }

@@ -23,6 +23,7 @@ pub(in super::super) enum Outgoing {
 
 impl Protocol {
     /// Takes note of whole frames that are about to be sent.
+    #[inline]
     pub(in super::super) fn send(
         &mut self,
         bytes: &[u8],
@@ -56,12 +57,14 @@ impl Protocol {
 
     /// PgBouncer loses count of requests across a `COPY`, and would take the server away while one
     /// that was sent behind it is unanswered.
+    #[inline]
     fn must_wait(&self) -> bool {
         self.pooler != Pooler::None
             && self.in_flight.back().is_some_and(|last| last.purpose == Purpose::CopyTail)
     }
 
     /// Returns whether something was put in `out` in place of the frame.
+    #[inline]
     fn send_frame(&mut self, frame: &Frame<'_>, out: &mut Vec<u8>) -> Result<bool, Violation> {
         match frame.tag {
             b'Q' => return self.query(string(frame.body).0, out),
@@ -76,6 +79,7 @@ impl Protocol {
         Ok(false)
     }
 
+    #[inline]
     fn end_request(&mut self) {
         self.progress.sent += u64::from(self.open.purpose != Purpose::Close);
         self.open.spared = self.sparing;
@@ -165,6 +169,7 @@ impl Protocol {
         Ok(unname)
     }
 
+    #[inline]
     fn will_run(&mut self, commits: bool, dirties: bool) {
         self.open.purpose = Purpose::Work;
         self.open.commits |= commits;
@@ -174,6 +179,7 @@ impl Protocol {
     }
 
     /// The library's own statements are classed, and dealt with, above the link.
+    #[inline]
     fn effect(&self, sql: &[u8]) -> Effect {
         if !self.raw {
             return Effect::Clean;
@@ -193,7 +199,12 @@ impl Protocol {
 
 /// Whether the text begins by committing. A script that only ends in `COMMIT` can spend any time on
 /// what comes before, so it stays open to a cancel.
-fn is_commit(mut sql: &[u8]) -> bool {
+#[inline]
+fn is_commit(sql: &[u8]) -> bool {
+    sql == b"COMMIT" || (sql != b"BEGIN" && first_word_commits(sql))
+}
+
+fn first_word_commits(mut sql: &[u8]) -> bool {
     loop {
         sql = sql.trim_ascii_start();
         let comment_end = match sql {

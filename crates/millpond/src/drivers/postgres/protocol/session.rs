@@ -28,6 +28,7 @@ impl Session {
         Self { statement_limit, ..Self::default() }
     }
 
+    #[inline]
     pub(in super::super) fn changed(&self) -> bool {
         self.dirty || self.parameters_differ || self.beyond_reset()
     }
@@ -37,6 +38,7 @@ impl Session {
         self.dirty
     }
 
+    #[inline]
     pub(in super::super) fn beyond_reset(&self) -> bool {
         self.statements_lost || self.statements > self.statement_limit
     }
