@@ -108,7 +108,12 @@ impl<T, W: Copy> Queue<T, W> {
     }
 
     /// Gives the waiter's place and whether it waits at the cap, or its waker back if the queue is full.
-    pub fn join(&mut self, arrival: Arrival<W>, mailbox: Mailbox<T>, waker: Waker) -> Result<(usize, bool), Waker> {
+    pub fn join(
+        &mut self,
+        arrival: Arrival<W>,
+        mailbox: Mailbox<T>,
+        waker: Waker,
+    ) -> Result<(usize, bool), Waker> {
         let Arrival { label, since, now, .. } = arrival;
         let ahead = self.line.len();
         let reaches_cap = ahead >= arrival.headroom;

@@ -4,7 +4,9 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
+use super::clock::nanos;
 use super::cutoff::LONG_WAIT;
 use super::entry::Entry;
 use super::meter::Meter;
@@ -60,6 +62,17 @@ impl<M: Manager> Lease<M> {
     pub(crate) fn report(&self, activity: Activity) {
         let home = &self.entry().claim.home;
         home.meter.start_activity(activity, home.shared.clock.now());
+    }
+
+    pub(crate) fn others_wait(&self) -> bool {
+        self.entry().claim.home.shared.exchange.has_waiters()
+    }
+
+    /// Whether a statement ended on this slot within `span`.
+    pub(crate) fn answered_within(&self, span: Duration) -> bool {
+        let home = &self.entry().claim.home;
+        let answered_at = home.meter.answered_at.get();
+        answered_at > 0 && home.shared.clock.now().saturating_sub(answered_at) <= nanos(span)
     }
 
     pub(crate) fn meter(&self) -> &std::sync::Arc<Meter> {

@@ -63,6 +63,8 @@ pub(crate) struct Meter {
     pub(super) returned_at: Figure,
     /// When it last gave a sign of life: its last return or ping.
     pub(super) verified_at: Figure,
+    /// When its last statement ended.
+    pub(super) answered_at: Figure,
 
     // The present lease.
     pub(super) site: AtomicCell<Option<Site>>,
@@ -119,6 +121,7 @@ impl Meter {
     fn end_activity(&self, now: u64) {
         if self.activity.load() == Activity::Running {
             self.activity.store(Activity::Idle);
+            self.answered_at.set(now);
             self.sql_nanos.add(now.saturating_sub(self.activity_since.get()));
         }
     }

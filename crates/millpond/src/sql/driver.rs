@@ -196,6 +196,12 @@ pub trait Link: Any + Send {
     /// Opens a transaction, in one round trip.
     fn begin(&mut self, options: TxOptions) -> BoxFuture<'_, Result<()>>;
 
+    /// Opens a transaction with no options without waiting, and returns whether it could. The
+    /// status is then `InTransaction`. Should the opening fail, nothing sent later may run.
+    fn post_begin(&mut self) -> bool {
+        false
+    }
+
     /// Queues a rollback script behind whatever is in flight, discarding unread rows, and returns
     /// at once. It runs even if the link is not polled again, and before any later request.
     /// `ROLLBACK` outside a transaction is no failure. After any other failure the link is

@@ -1,14 +1,21 @@
 //! Transactions and savepoints on one connection. Level 1 is the transaction, and each savepoint
 //! adds one.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::driver::Status;
 use super::held::Held;
 use super::interrupt::GRACE;
 use super::options::TxOptions;
+use super::session::Session;
 use super::work::Command;
 use crate::error::{Error, ErrorKind, Result};
+use crate::pool::Activity;
+
+/// A connection that answered this lately is taken to be alive.
+const FRESH: Duration = Duration::from_millis(2);
 
 /// The transaction that the library opened, as against what the server says.
 #[derive(Default)]
@@ -113,6 +120,13 @@ impl Drop for Unwind<'_> {
 }
 
 impl Held {
+    /// Whether `BEGIN` is better sent with the first statement. That saves a round trip, but gives
+    /// up its proof that the connection lives, so it is done only while others wait and only on a
+    /// connection that has just answered.
+    fn is_in_demand(&self) -> bool {
+        self.lease().is_some_and(|lease| lease.others_wait() && lease.answered_within(FRESH))
+    }
+
     /// Opens a transaction or, inside one, a savepoint. Gives its level.
     pub(super) async fn begin(
         &mut self,
@@ -120,8 +134,14 @@ impl Held {
         deadline: Option<Instant>,
     ) -> Result<u32> {
         let status = self.ready(deadline).await?;
-        let tx = &mut self.session().tx;
+        let hurried = options == TxOptions::default() && self.is_in_demand();
+        let Session { tx, wire, .. } = self.session();
         tx.check(status)?;
+        if hurried && status == Status::Idle && wire.link.post_begin() {
+            *tx = TxState { level: 1, ..TxState::default() };
+            self.report(Activity::IdleInTransaction);
+            return Ok(1);
+        }
         let mut command = if tx.is_open() {
             if options != TxOptions::default() {
                 return Err(Error::misuse(

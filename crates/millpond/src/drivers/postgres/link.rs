@@ -371,6 +371,15 @@ impl Link for PgLink {
         })
     }
 
+    fn post_begin(&mut self) -> bool {
+        let posted = self.direct && !self.raw && !self.unsure && self.seen.protocol().post_begin();
+        if posted {
+            // In case no statement follows at once.
+            self.pump.wake();
+        }
+        posted
+    }
+
     fn post(&mut self, sql: &str) {
         self.cursor = None;
         self.unsure = true;

@@ -128,6 +128,11 @@ impl Pump {
         status
     }
 
+    /// Has the task take a turn.
+    pub(super) fn wake(&self) {
+        lock(&self.shared).task.wake_by_ref();
+    }
+
     /// Ready when more than `sent` requests have gone out and the connection is stuck on rows that
     /// nobody takes.
     pub(super) fn poll_stuck(&self, sent: u64, cx: &mut Context<'_>) -> Poll<()> {

@@ -30,6 +30,8 @@ pub(super) struct Seen {
     status: AtomicU8,
     /// Likewise, whether the session has changed.
     session_changed: AtomicBool,
+    /// Likewise, whether a `BEGIN` is to be sent.
+    begin_due: AtomicBool,
     /// The last read brought data. tokio-postgres reads until there is none, unless it is stuck on
     /// a caller who does not take their rows.
     unread: AtomicBool,
@@ -47,6 +49,7 @@ impl Seen {
             status: (protocol.status() as u8).into(),
             session_changed: protocol.session.changed().into(),
             protocol: Mutex::new(protocol),
+            begin_due: false.into(),
             unread: false.into(),
             unsent: false.into(),
             reads: 0.into(),
@@ -121,6 +124,7 @@ impl Drop for Locked<'_> {
     fn drop(&mut self) {
         // This one is first, so that whoever sees a request end also sees what it changed.
         self.seen.session_changed.store(self.protocol.session.changed(), Release);
+        self.seen.begin_due.store(self.protocol.begin_is_due(), Release);
         self.seen.status.store(self.protocol.status() as u8, Release);
     }
 }
@@ -229,6 +233,7 @@ impl AsyncWrite for Tap {
             }
             // The awaited reply wakes the connection, which writes after every read.
             Outgoing::Rewritten(0) if !bytes.is_empty() => {
+                ready!(this.poll_drain(cx))?;
                 ready!(Pin::new(&mut this.socket).poll_flush(cx))?;
                 Poll::Pending
             }
@@ -237,6 +242,10 @@ impl AsyncWrite for Tap {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.seen.begin_due.load(Acquire) {
+            let Self { seen, out, .. } = &mut *self;
+            seen.protocol().send_begin(None, out).map_err(invalid)?;
+        }
         ready!(self.poll_drain(cx))?;
         ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
         self.seen.unsent.store(false, Relaxed);

@@ -1,7 +1,7 @@
-use millpond::{Batch, ErrorKind, PgExecutor, PgPool, Uncached};
-use testkit::{FaultProxy, eventually};
+use millpond::{Batch, ErrorKind, PgExecutor, Uncached};
+use testkit::eventually;
 
-use super::{assert_untouched, count, pool, pool_at};
+use super::{assert_untouched, count, pool, proxied};
 use crate::support::{Fixture, fails, millis, on};
 
 on!([postgres, pgbouncer] {
@@ -178,12 +178,6 @@ async fn a_dropped_batch_is_all_or_nothing_and_leaves_no_transaction(fixture: Fi
     }
     drop(conn);
     assert_eq!(count(&pg).await % 100, 11);
-}
-
-async fn proxied(fixture: &Fixture) -> (FaultProxy, PgPool) {
-    let proxy = FaultProxy::start(fixture.database().port());
-    let url = format!("{}?sslmode=disable", fixture.database().url_via(proxy.port()));
-    (proxy, pool_at(&url).await)
 }
 
 // On one thread, where the connection cannot send the first statements while the rest are queued.

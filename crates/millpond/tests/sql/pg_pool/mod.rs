@@ -1,12 +1,14 @@
 //! What `PgPool` offers beyond `Db`.
 
 mod batch;
+mod busy;
 mod copy;
 mod listen;
 mod pipelined;
 mod statements;
 
 use millpond::PgPool;
+use testkit::FaultProxy;
 
 use crate::support::Fixture;
 
@@ -19,6 +21,12 @@ async fn pool_at(url: &str) -> PgPool {
     let pg = PgPool::builder(url).max_size(1).open().unwrap();
     pg.script("CREATE TABLE items (id int PRIMARY KEY, name text)").await.unwrap();
     pg
+}
+
+async fn proxied(fixture: &Fixture) -> (FaultProxy, PgPool) {
+    let proxy = FaultProxy::start(fixture.database().port());
+    let url = format!("{}?sslmode=disable", fixture.database().url_via(proxy.port()));
+    (proxy, pool_at(&url).await)
 }
 
 async fn count(pg: &PgPool) -> i64 {

@@ -88,11 +88,12 @@ fn receive(protocol: &mut Protocol, bytes: &[u8], piece: usize) -> Result<Vec<u8
 }
 
 fn steer(protocol: &mut Protocol, choice: usize) {
-    match choice % 5 {
+    match choice % 6 {
         0 => protocol.raw = !protocol.raw,
         1 => protocol.spare_later_work(),
         2 => protocol.spare_nothing(),
         3 => protocol.batching = !protocol.batching,
+        4 => _ = protocol.post_begin(),
         _ => protocol.session.set_baseline(),
     }
 }

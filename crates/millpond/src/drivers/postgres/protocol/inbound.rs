@@ -128,6 +128,7 @@ impl Observer for Protocol {
     #[inline(always)]
     fn begin(&self, tag: u8) -> Handling {
         match tag {
+            _ if self.answers_begin(tag) => Handling { swallow: true, read: false },
             b'Z' => Handling { swallow: self.ready_is_stray(), read: true },
             b'C' | b'K' | b'S' => Handling { swallow: false, read: true },
             b'1' | b't' | b'T' | b'n' if self.pooler == Pooler::Transaction => {
@@ -145,6 +146,7 @@ impl Observer for Protocol {
             self.stray_possible = false;
         }
         match tag {
+            _ if swallowed && self.answers_begin(tag) => self.begin_answered(tag)?,
             b'Z' => self.ready(body, swallowed)?,
             b'2' => self.progress.bound += 1,
             b'C' | b'I' => self.completed(body),

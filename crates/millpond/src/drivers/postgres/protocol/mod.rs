@@ -4,18 +4,20 @@
 //! all in the frames that pass, so [`Protocol`] reads those. A *request* is everything up to a Sync
 //! or a Query frame, and the server ends its answer to each with one ReadyForQuery, in order.
 //!
-//! The bytes pass unchanged, with four exceptions:
+//! The bytes pass unchanged, with these exceptions:
 //! - Behind a transaction pooler, named statements become unnamed, since the next request may reach
 //!   another server session.
 //! - Behind one, a borrower's raw statement that sets session state is replaced by one that fails.
 //! - A failed `COPY` can draw a second ReadyForQuery, on which tokio-postgres would hang up.
 //! - A batch's statements share a Sync, since the server makes a system call to answer each one.
 //!   tokio-postgres is given the ReadyForQuery frames that it then misses.
+//! - A `BEGIN` may be put in, and its answer taken out: see [`opening`].
 
 mod frames;
 #[cfg(any(fuzzing, test))]
 pub(crate) mod fuzz;
 mod inbound;
+mod opening;
 mod outbound;
 mod session;
 #[cfg(test)]
@@ -25,6 +27,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use self::frames::Scanner;
+use self::opening::Opening;
 pub(super) use self::outbound::Outgoing;
 use self::session::Session;
 use crate::sql::driver::{Status, Texts};
@@ -61,6 +64,8 @@ enum Purpose {
     Close,
     /// The CopyDone or CopyFail that ends a `COPY FROM STDIN`, with its Sync.
     CopyTail,
+    /// See [`opening`].
+    Begin,
     Work,
 }
 
@@ -109,6 +114,7 @@ pub(super) struct Protocol {
     pub(super) batching: bool,
     /// Joined requests that have ended with the frame just received.
     unanswered: usize,
+    opening: Opening,
     /// New requests are [`Request::spared`].
     sparing: bool,
     /// The startup packet, which alone has no tag, has passed.
@@ -138,6 +144,7 @@ impl Protocol {
             cancelling: false,
             batching: false,
             unanswered: 0,
+            opening: Opening::None,
             sparing: false,
             started: false,
             open: Request::default(),
@@ -156,6 +163,7 @@ impl Protocol {
         match self.running() {
             _ if self.broken => Status::Broken,
             Some(_) => Status::Busy,
+            None if self.opening != Opening::None => Status::InTransaction,
             None => self.transaction,
         }
     }
@@ -206,7 +214,7 @@ impl Protocol {
 
     #[inline]
     fn running(&self) -> Option<&Request> {
-        let runs = |request: &&Request| request.purpose != Purpose::Close;
+        let runs = |request: &&Request| !matches!(request.purpose, Purpose::Close | Purpose::Begin);
         // Nearly always there is no request, or the first is the one.
         Some(self.in_flight.front()?).filter(runs).or_else(|| self.in_flight.iter().find(runs))
     }

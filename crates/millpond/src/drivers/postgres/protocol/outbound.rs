@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::frames::{Frame, put, string};
-use super::{Named, Pooler, Protocol, Purpose, Violation};
+use super::{Named, Opening, Pooler, Protocol, Purpose, Violation};
 use crate::sql::driver::{Effect, Status};
 
 /// Stands in for a statement that must not run. A bad literal fails as early as Parse, before any
@@ -33,9 +33,12 @@ impl Protocol {
             return Ok(Outgoing::Unchanged);
         }
         let batching = self.batching && !self.raw && self.transaction != Status::Idle;
-        let rewriting = batching || self.pooler != Pooler::None;
+        let rewriting = batching || self.pooler != Pooler::None || self.opening != Opening::None;
+        if self.opening != Opening::None {
+            self.send_begin(bytes.first().copied(), out)?;
+        }
         let mut rest = bytes;
-        while !rest.is_empty() && !self.must_wait() {
+        while !rest.is_empty() && !self.must_wait() && !self.awaits_begin() {
             let frame = Frame::first(rest)?;
             rest = &rest[frame.bytes.len()..];
             // Only if the next statement is at hand, so that what is written always ends in a Sync.

@@ -82,6 +82,41 @@ fn a_batch_shares_a_sync_and_each_statement_still_gets_its_end() {
     }
 }
 
+const BEGIN: [(u8, &[u8]); 3] = [(b'P', b"\0BEGIN\0\0\0"), (b'B', &[0; 8]), (b'E', &[0; 5])];
+const BEGUN: [(u8, &[u8]); 3] = [(b'1', b""), (b'2', b""), (b'C', b"BEGIN\0")];
+
+#[test]
+fn a_posted_begin_takes_one_statement_along_and_holds_back_the_rest() {
+    for step in 1..40 {
+        let mut protocol = logged_in(Pooler::None);
+        assert!(protocol.post_begin());
+        assert_eq!(protocol.status(), Status::InTransaction);
+        let sent = send(&mut protocol, &[BIND, SYNC, BIND, SYNC]);
+        assert_eq!(sent, frames(&[&BEGIN[..], &[BIND, SYNC]].concat()));
+        assert_eq!(protocol.send(&frames(&[BIND]), &mut Vec::new()), Ok(Outgoing::Rewritten(0)));
+
+        let ran: [(u8, &[u8]); 3] = [(b'2', b""), (b'C', b"UPDATE 1\0"), (b'Z', b"T")];
+        assert_eq!(receive(&mut protocol, &[BEGUN, ran].concat(), step), frames(&ran));
+        assert_eq!(protocol.progress().bound, 1);
+        assert_eq!(protocol.send(&frames(&[BIND]), &mut Vec::new()), Ok(Outgoing::Unchanged));
+    }
+}
+
+#[test]
+fn a_script_waits_for_a_posted_begin_whose_failure_ends_the_connection() {
+    let waiting = || {
+        let mut protocol = logged_in(Pooler::None);
+        assert!(protocol.post_begin());
+        let sent = send(&mut protocol, &[(b'Q', b"DELETE FROM t\0")]);
+        assert_eq!(sent, frames(&[&BEGIN[..], &[SYNC]].concat()));
+        protocol
+    };
+    let mut protocol = waiting();
+    assert!(receive(&mut protocol, &[&BEGUN[..], &[(b'Z', b"T")]].concat(), 3).is_empty());
+    assert_eq!(protocol.status(), Status::InTransaction);
+    assert!(waiting().receive(&mut frames(&[(b'E', b""), READY]), &mut Vec::new()).is_err());
+}
+
 #[test]
 fn only_work_that_is_no_commit_can_be_cancelled() {
     let cancellable = |list: &[(u8, &[u8])]| {
