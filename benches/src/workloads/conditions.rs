@@ -123,8 +123,6 @@ fn deadpool(job: &Job, size: usize) -> Result<Pool> {
     let manager = if job.name == TLS {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(&Postgres::shared().certificates().ca)?)?;
-        // The same provider as ours.
-        #[allow(deprecated)]
         let builder = rustls::ClientConfig::builder();
         let tls = builder.with_root_certificates(roots).with_no_client_auth();
         Manager::from_config(config, MakeRustlsConnect::new(tls), recycling)

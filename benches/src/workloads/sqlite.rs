@@ -36,7 +36,7 @@ pub fn run(effort: Effort) -> Result {
     let ratios = [
         ("Db", None),
         ("Db", Some("sqlx")),
-        ("SqlitePool", Some("sqlx")),
+        ("Db", Some("SqlitePool")),
         ("SqlitePool, closure", Some("sqlx")),
     ];
     table::print(&shapes, &compare(&contenders, &shapes, effort)?, &ratios);

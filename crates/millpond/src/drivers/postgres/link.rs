@@ -28,10 +28,11 @@ const IDENTIFY: &str = "SELECT pg_catalog.pg_backend_pid(), \
     pg_catalog.current_setting('transaction_read_only'), pg_catalog.pg_is_in_recovery()";
 
 /// `DISCARD ALL`, but for the prepared statements. `RESET ALL` is first so that the borrower's
-/// settings govern as little of it as can be.
+/// settings govern as little of it as can be. The last asks the function behind the view
+/// `pg_prepared_statements`, which takes a seventh off the whole.
 const RESET: &str = "RESET ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; CLOSE ALL; \
     UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; SELECT pg_catalog.pg_advisory_unlock_all(); \
-    SELECT name FROM pg_catalog.pg_prepared_statements WHERE from_sql";
+    SELECT name FROM pg_catalog.pg_prepared_statement() WHERE from_sql";
 
 /// A tiny `statement_timeout` can stop the very statement that lifts it.
 const RESET_ATTEMPTS: usize = 5;
