@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use millpond::{Db, Metrics};
-use testkit::{Postgres, Server, eventually};
+use testkit::{FaultProxy, NewConnections, Postgres, Server};
 
 use crate::Outcome;
 use crate::doctor::doctor;
@@ -57,36 +57,73 @@ fn go(max_open: u32, waits: u32, idle_closed: u32) -> String {
         .concat()
 }
 
-#[tokio::test]
-async fn a_live_pool_that_is_starved_by_idle_leases() {
-    let db = Db::builder(Postgres::shared().database().url()).max_size(1).connect().await.unwrap();
+/// What doctor makes of `db` while four callers repeat `work`.
+async fn examine(db: &Db, work: impl AsyncFn()) -> Outcome {
     let metrics = Metrics::new();
-    metrics.add(&db);
-    let serve_metrics = || {
-        let metrics = metrics.clone();
-        serve("200 OK", move || metrics.text())
-    };
-    let calm =
-        doctor("--json --interval 200ms --metrics", &[&serve_metrics()]).await.expect_code(0);
-    assert_eq!(calm.codes(), [""; 0]);
-    assert!(calm.json()["pools"][0]["all_clear"].is_string());
-
-    let work = || async {
+    metrics.add(db);
+    let url = serve("200 OK", move || metrics.text());
+    let caller = || async {
         loop {
-            let _lease = db.acquire().await.unwrap();
-            tokio::time::sleep(Duration::from_millis(20)).await;
+            work().await;
+            tokio::task::yield_now().await;
         }
     };
-    let examine = async {
-        eventually("waiters", async || db.stats().wait_count > 0).await;
-        doctor("--json --interval 1s --metrics", &[&serve_metrics()]).await
+    let arguments = [url.as_str()];
+    tokio::select! {
+        outcome = doctor("--json --interval 2s --metrics", &arguments) => outcome,
+        _ = async { tokio::join!(caller(), caller(), caller(), caller()) } => unreachable!(),
+    }
+}
+
+async fn pool_of_one() -> Db {
+    Db::builder(Postgres::shared().database().url()).max_size(1).connect().await.unwrap()
+}
+
+#[tokio::test]
+async fn a_live_pool_at_rest() {
+    let calm = examine(&pool_of_one().await, std::future::pending).await.expect_code(0);
+    assert_eq!(calm.codes(), [""; 0]);
+    assert!(calm.json()["pools"][0]["all_clear"].is_string());
+}
+
+#[tokio::test]
+async fn a_live_pool_that_is_starved_by_idle_leases() {
+    let db = pool_of_one().await;
+    let hold = async || {
+        let _lease = db.acquire().await.unwrap();
+        tokio::time::sleep(Duration::from_millis(20)).await;
     };
-    let outcome = tokio::select! {
-        outcome = examine => outcome.expect_code(1),
-        _ = async { tokio::join!(work(), work(), work()) } => unreachable!(),
-    };
+    let outcome = examine(&db, hold).await.expect_code(1);
     assert_eq!(outcome.codes(), ["connections-held-idle"]);
     assert!(!outcome.mentions("hunter2"));
+}
+
+#[tokio::test]
+async fn a_live_pool_that_is_too_small_or_runs_slow_sql() {
+    let db = pool_of_one().await;
+    for (sql, code) in
+        [("SELECT pg_sleep(0.01)", "pool-too-small"), ("SELECT pg_sleep(0.3)", "slow-sql")]
+    {
+        let outcome = examine(&db, async || _ = db.execute(sql, ()).await.unwrap()).await;
+        assert_eq!(outcome.expect_code(1).codes(), [code]);
+    }
+}
+
+#[tokio::test]
+async fn a_live_pool_that_churns() {
+    let db = pool_of_one().await;
+    let outcome = examine(&db, async || db.acquire().await.unwrap().discard()).await;
+    assert!(outcome.expect_code(1).evidence("connection-churn").contains("rejected"));
+}
+
+#[tokio::test]
+async fn a_live_pool_that_cannot_connect() {
+    let database = Postgres::shared().database();
+    let proxy = FaultProxy::start(database.port());
+    proxy.new_connections(NewConnections::Reset);
+    let db = Db::open(&database.url_via(proxy.port())).unwrap();
+    let outcome = examine(&db, async || drop(db.ping().await)).await;
+    assert_eq!(outcome.expect_code(1).codes(), ["cannot-connect"]);
 }
 
 #[tokio::test]
