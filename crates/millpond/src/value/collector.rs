@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::row::{Page, Slot};
 use super::{Cell, Column, Row, Value};
 
-/// A page takes no more rows past this size, which bounds what one kept row holds on to.
+/// A page takes no more rows past this size, so that a kept row does not hold the whole result.
 const PAGE_BYTES: usize = 16 << 10;
 
 #[derive(Default)]

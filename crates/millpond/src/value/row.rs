@@ -36,7 +36,8 @@ impl Column {
     }
 }
 
-/// One row of a result. It shares its memory with about 16 kB of its neighbours.
+/// One row of a result. It shares its memory with its neighbours: 16 kB of them, and the row
+/// that passes that size.
 #[derive(Clone)]
 pub struct Row {
     pub(super) page: Arc<Page>,

@@ -94,3 +94,20 @@ async fn the_server_hears_of_a_transaction_that_runs_nothing() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_session_that_ends_as_its_transaction_begins_gives_the_reason() {
+    let fixture = Fixture::postgres();
+    let pg = pool(&fixture).await;
+    let end = "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
+               WHERE datname = current_database() AND pid <> pg_backend_pid()";
+    in_demand(&pg, async |conn| {
+        conn.prepare(INSERT).await.unwrap();
+        let mut tx = conn.begin().await.unwrap();
+        // This blocks the thread, so a BEGIN that was not waited for is still unsent.
+        fixture.database().sql(end);
+        let error = fails(tx.execute(INSERT, &[]).await, ErrorKind::ConnectionLost, &[]);
+        assert_eq!(error.code(), Some("57P01"), "{error}");
+    })
+    .await;
+}

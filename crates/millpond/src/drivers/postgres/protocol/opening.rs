@@ -66,11 +66,12 @@ impl Protocol {
             && self.in_flight.back().is_some_and(|last| !last.joined)
     }
 
-    /// Whether a frame with this tag, coming now, is part of the answer to the `BEGIN`.
+    /// Whether a frame with this tag, coming now, is part of the answer to the `BEGIN`. An error
+    /// is passed on, to tell the next statement why it cannot run.
     #[inline]
     pub(super) fn answers_begin(&self, tag: u8) -> bool {
         self.in_flight.front().is_some_and(|head| head.purpose == Purpose::Begin)
-            && !matches!(tag, b'N' | b'A' | b'S')
+            && !matches!(tag, b'N' | b'A' | b'S' | b'E')
     }
 
     pub(super) fn begin_answered(&mut self, tag: u8) -> Result<(), Violation> {
@@ -81,7 +82,7 @@ impl Protocol {
                 self.in_flight.pop_front_if(|begin| begin.joined);
             }
             (b'Z', Opening::None) => drop(self.in_flight.pop_front()),
-            _ => return Err("the session was ended or interrupted as its transaction began"),
+            _ => return Err("the server failed or cancelled a BEGIN"),
         }
         Ok(())
     }

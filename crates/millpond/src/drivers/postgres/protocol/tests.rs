@@ -114,6 +114,11 @@ fn a_script_waits_for_a_posted_begin_whose_failure_ends_the_connection() {
     let mut protocol = waiting();
     assert!(receive(&mut protocol, &[&BEGUN[..], &[(b'Z', b"T")]].concat(), 3).is_empty());
     assert_eq!(protocol.status(), Status::InTransaction);
+
+    let mut protocol = waiting();
+    assert_eq!(receive(&mut protocol, &[(b'E', b"why")], 3), frames(&[(b'E', b"why")]));
+    assert!(send(&mut protocol, &[(b'Q', b"DELETE FROM t\0")]).is_empty());
+    assert_eq!(protocol.send(&frames(&[BIND]), &mut Vec::new()), Ok(Outgoing::Rewritten(0)));
     assert!(waiting().receive(&mut frames(&[(b'E', b""), READY]), &mut Vec::new()).is_err());
 }
 
