@@ -37,17 +37,19 @@ pub async fn examine(db: &Db, report: &mut Report) -> Result<()> {
     let timeout = Duration::from_secs(settings.count("wait_timeout"));
     server::judge_timeout("wait_timeout", timeout, &db.settings(), report);
 
-    let in_transaction = "id IN (SELECT trx_mysql_thread_id FROM information_schema.innodb_trx)";
-    let sessions = match query(conn, &sessions_sql(in_transaction)).await {
-        Ok(sessions) => sessions,
-        Err(error) => {
-            report.not_seen.push(format!(
+    // Asked apart, since Oracle's server checks the privilege only if it needs the subquery.
+    let in_transaction =
+        match query(conn, "SELECT count(*) AS n FROM information_schema.innodb_trx").await {
+            Ok(_) => "id IN (SELECT trx_mysql_thread_id FROM information_schema.innodb_trx)",
+            Err(error) => {
+                report.not_seen.push(format!(
                 "other users' sessions and open transactions, which take the PROCESS privilege: {}",
                 one_line(&error.to_string())
             ));
-            query(conn, &sessions_sql("FALSE")).await?
-        }
-    };
+                "FALSE"
+            }
+        };
+    let sessions = query(conn, &sessions_sql(in_transaction)).await?;
     server::judge_sessions(&sessions, report);
 
     let mut waits = query(conn, TABLE_WAITS).await?;
