@@ -131,7 +131,7 @@ impl Hosts {
                     error.recast(kind, &self.list[index])
                 });
                 let kind = if rejected { ErrorKind::ConnectRejected } else { ErrorKind::Connect };
-                Err(combine(named.collect(), kind).recast(kind, "cannot connect"))
+                Err(combine(named.collect(), kind))
             }
         }
     }

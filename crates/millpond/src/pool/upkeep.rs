@@ -1,6 +1,7 @@
 //! The background jobs on one connection: connect, clean, ping and close. Each has a deadline,
 //! and owns its slot's claim, so that it frees the slot however it ends.
 
+use std::iter::successors;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -87,7 +88,17 @@ fn connect_error(cause: BoxError, permanent: bool) -> Error {
     let kind = if permanent { ErrorKind::ConnectRejected } else { ErrorKind::Connect };
     match cause.downcast::<Error>() {
         Ok(ours) => ours.with_kind(kind),
-        Err(cause) => Error::new(kind, cause.to_string()).with_source(cause),
+        Err(cause) => {
+            // Many errors say little but for their sources, and some repeat them.
+            let mut message = cause.to_string();
+            for source in successors(cause.source(), |error| error.source()).map(|e| e.to_string())
+            {
+                if !message.contains(&source) {
+                    message = format!("{message}: {source}");
+                }
+            }
+            Error::new(kind, message).with_source(cause)
+        }
     }
 }
 

@@ -15,7 +15,9 @@ use std::fmt;
 
 pub use calendar::{Date, Time, Timestamp};
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
-pub(crate) use collector::{Collector, Draft};
+pub(crate) use collector::Collector;
+#[cfg(any(feature = "mysql", feature = "sqlite"))]
+pub(crate) use collector::Draft;
 pub use convert::{FromValue, ToValue};
 #[cfg(feature = "serde_json")]
 pub use foreign::json::Json;

@@ -111,3 +111,21 @@ async fn new_connections_that_are_all_unfit_do_not_flood_the_server() {
         assert!(script(&pool).dials < 1000, "{}", pool.stats());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_connect_error_is_shown_with_its_sources() {
+    struct Terse;
+
+    impl millpond::Manager for Terse {
+        type Connection = ();
+        type Error = std::io::Error;
+
+        async fn connect(&self) -> std::io::Result<()> {
+            let terse = millpond::Error::new(millpond::ErrorKind::Connect, "db error");
+            Err(std::io::Error::other(terse.with_source("no such role")))
+        }
+    }
+
+    let error = millpond::Pool::builder(Terse).open().unwrap().acquire().await.unwrap_err();
+    assert!(error.to_string().contains("db error: no such role"), "{error}");
+}

@@ -88,7 +88,7 @@ async fn a_tolerable_host_serves_only_for_want_of_a_better() {
 #[tokio::test(start_paused = true)]
 async fn the_error_names_each_host_and_is_final_only_if_all_are() {
     let error = reach(&hosts(2, false), &[Rejects, Down]).await.err().unwrap();
-    assert_eq!(error.to_string(), "cannot connect: db0:0: bad login; db1:1: refused");
+    assert_eq!(error.to_string(), "db0:0: bad login; db1:1: refused");
     assert_eq!((error.kind(), error.code()), (ErrorKind::Connect, Some("28P01")));
     let error = reach(&hosts(2, false), &[Rejects, Rejects]).await.err().unwrap();
     assert_eq!(error.kind(), ErrorKind::ConnectRejected);

@@ -61,7 +61,9 @@ impl Dialer {
         let (config, credentials) = (self.config.clone(), credentials.clone());
         let secrets = tokio::task::spawn_blocking(move || Secrets::load(&config, credentials))
             .await
-            .map_err(|error| Error::new(ErrorKind::Connect, format!("cannot connect: {error}")))?;
+            .map_err(|error| {
+                Error::new(ErrorKind::Connect, format!("could not read the secrets: {error}"))
+            })?;
         let (secrets, handshake) = (&secrets, &handshake);
         let attempt = move |target| async move {
             let (connection, role) = self.log_in(target, secrets, handshake).await?;
