@@ -24,6 +24,7 @@ pub async fn examine(url: &str, report: &mut Report) -> Result<()> {
     let db = Db::builder(format!("{location}?{}", kept.join("&")))
         .create_if_missing(false)
         .min_size(0)
+        .min_idle(0)
         .acquire_timeout(QUERY_TIMEOUT)
         .open()?;
     let conn = &mut in_time("opening the file", db.acquire()).await??;

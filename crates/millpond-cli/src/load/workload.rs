@@ -91,7 +91,12 @@ impl Workload {
     /// Opens a pool of `size` connections and waits until it is full.
     pub async fn open(&self, size: usize) -> Result<Target> {
         let sized = |url: &str| {
-            Db::builder(url).create_if_missing(false).max_size(size).min_size(size).max_idle(size)
+            Db::builder(url)
+                .create_if_missing(false)
+                .max_size(size)
+                .min_size(size)
+                .min_idle(0)
+                .max_idle(size)
         };
         let target = match self {
             Self::Inert(time) => {
@@ -142,7 +147,7 @@ async fn reach(url: &str, limit: Duration) -> Result<Dialect> {
 
 /// Uses a pool of its own, so that the measured pools keep the URL's acquire timeout.
 async fn connect(url: &str, limit: Duration) -> Result<Db> {
-    let builder = Db::builder(url).create_if_missing(false).max_size(1).min_size(0);
+    let builder = Db::builder(url).create_if_missing(false).max_size(1).min_size(0).min_idle(0);
     let db = builder.acquire_timeout(limit).open()?;
     db.ping().await.map_err(|error| match (error.kind(), error.source()) {
         // The user asked for no pool yet, so its state would only bury the cause.

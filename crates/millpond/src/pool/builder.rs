@@ -20,6 +20,9 @@ macro_rules! setting_methods {
             max_size: usize;
             /// The fewest connections, opened in the background and kept up. The default is 0.
             min_size: usize;
+            /// How many connections are kept ready beyond those in use, within `max_size`. They are
+            /// topped up by the next health check. The default is 0.
+            min_idle: usize;
             /// The most idle connections. The default, and the limit, is `max_size`.
             max_idle: usize;
             /// The most connects in progress at once. The default is 4.

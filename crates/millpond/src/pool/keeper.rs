@@ -9,13 +9,13 @@ use tokio::runtime::Handle;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::timeout;
 
-use super::Manager;
 use super::clock::{NEVER, nanos};
 use super::entry::Claim;
 use super::holders::LeakWatch;
 use super::policy::{Backoff, Chore, Idle, Snapshot, plan};
 use super::shared::{Shared, State};
 use super::upkeep::connect;
+use super::{Manager, Settings};
 use crate::exchange::Refusal;
 use crate::observe::CloseReason;
 
@@ -26,9 +26,10 @@ impl<M: Manager> Shared<M> {
         self.hot.keeper_running.load(Acquire) || self.spawn_keeper()
     }
 
-    /// Starts on `min_size`, if there is a runtime. Otherwise the first acquire will.
+    /// Starts on `min_size` and `min_idle`, if there is a runtime. Otherwise the first acquire will.
     pub fn start_filling(self: &Arc<Self>) {
-        if self.state().settings.min_size > 0 {
+        let Settings { min_size, min_idle, .. } = self.state().settings;
+        if min_size > 0 || min_idle > 0 {
             self.start_keeper();
         }
     }
@@ -147,6 +148,7 @@ impl<M: Manager> Keeper<M> {
             ..Snapshot::default()
         };
         for (slot, meter) in state.meters.iter().enumerate().filter(|(_, m)| m.open.load(Relaxed)) {
+            pool.leased += usize::from(meter.site.load().is_some());
             let expiry = meter.expiry(hot.lifetime.load(Relaxed), hot.jitter.load(Relaxed));
             if exchange.is_idle(slot) {
                 pool.idle.push(Idle {

@@ -53,11 +53,20 @@ pub(super) struct Snapshot {
     /// The earliest expiry among the connections that are not idle.
     pub busy_expiry: Option<u64>,
     pub serving: usize,
+    pub leased: usize,
     pub connecting: usize,
     pub closing: usize,
     pub waiting: usize,
     pub oldest_wait: Option<u64>,
     pub backoff: Backoff,
+}
+
+impl Snapshot {
+    /// The fewest connections that the settings ask for now.
+    fn floor(&self, settings: &Settings) -> usize {
+        let ready = if settings.min_idle > 0 { self.leased + settings.min_idle } else { 0 };
+        settings.min_size.max(ready)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -113,7 +122,7 @@ fn tend_idle(pool: &mut Snapshot, settings: &Settings, now: u64, plan: &mut Plan
     let mut idle_left = pool.idle.len();
     let check_period = nanos(settings.health_check_period).max(SHORTEST_CHECK_PERIOD);
     for idle in &pool.idle {
-        let spare = pool.serving > settings.min_size;
+        let spare = pool.serving > pool.floor(settings);
         let times_out = settings.idle_timeout.filter(|_| spare).map_or(NEVER, nanos);
         let times_out = idle.returned_at.saturating_add(times_out);
         let check_due = idle.verified_at.saturating_add(check_period);
@@ -146,7 +155,7 @@ fn tend_idle(pool: &mut Snapshot, settings: &Settings, now: u64, plan: &mut Plan
 fn grow(pool: &Snapshot, settings: &Settings, now: u64, plan: &mut Plan) {
     let room = settings.max_size.saturating_sub(pool.serving + pool.connecting + pool.closing);
     let room = room.min(settings.max_connecting.saturating_sub(pool.connecting));
-    let wanted = pool.waiting.max(settings.min_size.saturating_sub(pool.serving));
+    let wanted = pool.waiting.max(pool.floor(settings).saturating_sub(pool.serving));
     if !pool.backoff.is_failing() {
         plan.open = wanted.saturating_sub(pool.connecting).min(room);
         plan.can_grow = room > plan.open;

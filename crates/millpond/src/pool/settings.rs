@@ -27,6 +27,8 @@ pub struct Settings {
     pub max_size: usize,
     /// The fewest connections.
     pub min_size: usize,
+    /// The fewest connections that are not in use, while `max_size` leaves room.
+    pub min_idle: usize,
     /// The most idle connections, if fewer than `max_size`.
     pub max_idle: Option<usize>,
     /// The most connects in progress.
@@ -65,6 +67,7 @@ impl Default for Settings {
             name: "default".to_owned(),
             max_size: 10,
             min_size: 0,
+            min_idle: 0,
             max_idle: None,
             max_connecting: 4,
             queue_order: QueueOrder::Adaptive,
@@ -113,6 +116,12 @@ impl Settings {
                 "max_idle (pool_max_idle_conns) is {cap}, below the min_size of {min_size}"
             ));
         }
+        if self.min_idle > self.idle_cap() {
+            let (min_idle, cap) = (self.min_idle, self.idle_cap());
+            return refuse(format!(
+                "min_idle (pool_min_idle_conns) is {min_idle}, and max_size or max_idle allows only {cap}"
+            ));
+        }
         if self.max_connecting == 0 {
             return refuse("max_connecting (pool_max_connecting) must be at least 1".to_owned());
         }
@@ -155,6 +164,7 @@ impl Settings {
             "pool_name" => self.name = value.to_owned(),
             "pool_max_conns" => self.max_size = count()?,
             "pool_min_conns" => self.min_size = count()?,
+            "pool_min_idle_conns" => self.min_idle = count()?,
             "pool_max_idle_conns" => self.max_idle = Some(count()?),
             "pool_max_connecting" => self.max_connecting = count()?,
             "pool_queue_order" => {

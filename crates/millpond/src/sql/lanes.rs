@@ -141,6 +141,7 @@ fn lane_settings(pool: &Settings, access: Access) -> Settings {
     Settings {
         max_size: size,
         min_size: 1,
+        min_idle: 0,
         max_idle: None,
         max_connecting: size,
         max_lifetime: None,

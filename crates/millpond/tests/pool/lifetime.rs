@@ -87,3 +87,20 @@ async fn an_idle_timeout_that_passes_during_a_ping_is_not_slept_through() {
     sleep(secs(11)).await;
     assert_eq!(pool.stats().closes_by_reason.idle_time, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn min_idle_keeps_connections_ready_beyond_those_in_use_and_within_the_cap() {
+    let pool = builder(5).min_idle(2).max_lifetime(None).leak_threshold(None).open().unwrap();
+    let after_a_while = async || {
+        sleep(secs(600)).await;
+        (pool.stats().idle, pool.stats().connects)
+    };
+    assert_eq!(after_a_while().await, (2, 2));
+    let some = hold(&pool, 2).await;
+    assert_eq!(after_a_while().await, (2, 4));
+    let more = hold(&pool, 2).await;
+    assert_eq!(after_a_while().await, (1, 5));
+    drop((some, more));
+    assert_eq!(after_a_while().await, (2, 5));
+    assert!(builder(5).min_idle(6).open().unwrap_err().to_string().contains("pool_min_idle_conns"));
+}
