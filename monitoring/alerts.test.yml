@@ -13,6 +13,7 @@ tests:
       - { series: 'millpond_wait_seconds_total{instance="a",pool="p"}', values: 0+5x40 }
       - { series: 'millpond_held_seconds_total{instance="a",pool="p"}', values: 0+300x40 }
       - { series: 'millpond_sql_seconds_total{instance="a",pool="p"}', values: 0+250x40 }
+      - { series: 'millpond_suspected_leaks{instance="a",pool="p",site="src/report.rs:17"}', values: 0+0x40 }
       - { series: 'millpond_connects_total{instance="a",pool="p"}', values: 0+2x40 }
       - { series: 'millpond_connect_failures_total{instance="a",pool="p"}', values: 0+1x40 }
     promql_expr_test:
@@ -116,6 +117,17 @@ tests:
         eval_time: 30m
         exp_samples:
           - labels: 'ALERTS{alertname="MillpondHeldIdle",alertstate="firing",instance="a",pool="p",severity="warning"}'
+            value: 1
+
+  - name: a pool that has lost one connection
+    interval: 1m
+    input_series:
+      - { series: 'millpond_suspected_leaks{instance="a",pool="p",site="src/checkout.rs:88"}', values: 1+0x40 }
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 30m
+        exp_samples:
+          - labels: 'ALERTS{alertname="MillpondSuspectedLeak",alertstate="firing",instance="a",pool="p",severity="warning",site="src/checkout.rs:88"}'
             value: 1
 
   - name: a pool that keeps replacing its connections

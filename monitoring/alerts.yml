@@ -45,7 +45,16 @@ groups:
           severity: warning
         annotations:
           summary: Pool {{ $labels.pool }} on {{ $labels.instance }} is full of connections that run no SQL
-          description: Look for a leaked lease, or a transaction kept open across other work. The leak warning names the line.
+          description: Look for a leaked lease, or a transaction kept open across other work. millpond_long_holds names the line.
+
+      - alert: MillpondSuspectedLeak
+        expr: millpond_suspected_leaks > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pool {{ $labels.pool }} on {{ $labels.instance }} may have a leak at {{ $labels.site }}
+          description: A connection acquired on that line has gone unused past leak_threshold. Drop it sooner, or mark it long_lived().
 
       - alert: MillpondChurn
         expr: 60 * rate(millpond_connects_total[5m]) > millpond_max_connections

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use millpond::Interval;
+use millpond::{Activity, Interval};
 use prometheus_parse::{Scrape, Value};
 
 use super::record::one_line;
@@ -20,7 +20,11 @@ pub enum Exporter {
 
 /// One pool's figures, by their names less the exporter's prefix.
 #[derive(Default)]
-pub struct Figures(BTreeMap<String, f64>);
+pub struct Figures {
+    values: BTreeMap<String, f64>,
+    /// Those about long holds, by site and activity.
+    holds: BTreeMap<(String, Activity), Figures>,
+}
 
 /// The pools in a scrape, by exporter and labels.
 pub fn pools(text: &str) -> Result<BTreeMap<(Exporter, String), Figures>> {
@@ -32,34 +36,47 @@ pub fn pools(text: &str) -> Result<BTreeMap<(Exporter, String), Figures>> {
         };
         let Some((exporter, name)) = Exporter::of(&sample.metric) else { continue };
         let (mut name, mut labels) = (name.to_owned(), Vec::new());
+        let site = sample.labels.get("site").filter(|_| is_about_holds(&sample.metric));
         for (label, text) in sample.labels.iter() {
             match (exporter, label.as_str()) {
                 (Exporter::Millpond, "state" | "reason" | "le") => name += &format!(":{text}"),
+                (_, "site" | "activity") if site.is_some() => {}
                 _ => labels.push(one_line(&format!("{label}={text}"))),
             }
         }
         labels.sort();
         if value.is_finite() && value >= 0.0 {
-            pools.entry((exporter, labels.join(","))).or_default().0.insert(name, value);
+            let mut figures = pools.entry((exporter, labels.join(","))).or_default();
+            if let Some(site) = site {
+                let activity = sample.labels.get("activity").and_then(Activity::from_code);
+                let hold = (one_line(site), activity.unwrap_or_default());
+                figures = figures.holds.entry(hold).or_default();
+            }
+            figures.values.insert(name, value);
         }
     }
-    pools.retain(|(exporter, _), figures| figures.0.contains_key(exporter.max_size_name()));
+    pools.retain(|(exporter, _), figures| figures.values.contains_key(exporter.max_size_name()));
     Ok(pools)
+}
+
+/// On any other metric, a label `site` is the user's own and tells pools apart.
+fn is_about_holds(metric: &str) -> bool {
+    metric.starts_with("millpond_long_hold") || metric == "millpond_suspected_leaks"
 }
 
 impl Figures {
     fn get(&self, name: &str) -> f64 {
-        self.0.get(name).copied().unwrap_or(0.0)
+        self.values.get(name).copied().unwrap_or(0.0)
     }
 
     pub fn tells_time(&self) -> bool {
-        self.0.contains_key(UPTIME)
+        self.values.contains_key(UPTIME)
     }
 
     /// Whether a counter has gone down since `earlier`.
     pub fn restarted_since(&self, earlier: &Self) -> bool {
         let endings = ["_total", "_count", "_ns", "empty_acquire", UPTIME];
-        self.0.iter().any(|(name, &value)| {
+        self.values.iter().any(|(name, &value)| {
             endings.iter().any(|ending| name.ends_with(ending)) && value < earlier.get(name)
         })
     }
@@ -88,7 +105,7 @@ impl Exporter {
     }
 
     pub fn interval(self, before: &Figures, after: &Figures, elapsed: Duration) -> Interval {
-        let rise = |name: &str| Some((after.0.get(name)? - before.get(name)).max(0.0));
+        let rise = |name: &str| Some((after.values.get(name)? - before.get(name)).max(0.0));
         let count = |name: &str| rise(name).map(|rise| rise as u64);
         let time = |name: &str| Duration::try_from_secs_f64(rise(name)?).ok();
         let sum = |names: &[&str]| names.iter().filter_map(|name| rise(name)).sum::<f64>() as u64;
@@ -114,6 +131,14 @@ impl Exporter {
                 it.hold_time = time("held_seconds_total");
                 it.sql_time = time("sql_seconds_total");
                 it.statements = count("statements_total");
+                for ((site, activity), figures) in &after.holds {
+                    let hold = it.long_holds.push_mut(Default::default());
+                    (hold.site, hold.activity) = (site.clone(), *activity);
+                    hold.count = figures.get("long_holds") as usize;
+                    hold.suspected_leaks = figures.get("suspected_leaks") as usize;
+                    let oldest = figures.get("long_hold_oldest_seconds");
+                    hold.oldest = Duration::try_from_secs_f64(oldest).unwrap_or_default();
+                }
             }
             Self::GoSql => {
                 let open = after.get("open_connections");

@@ -50,7 +50,7 @@ pub fn judge_sessions(sessions: &[Record], report: &mut Report) {
         report.problem(
             "idle-in-transaction",
             evidence,
-            "commit or roll back before waiting on anything else, as an open transaction keeps its locks and old rows; a server timeout on idle transactions is the backstop",
+            "commit or roll back before waiting on anything else, as an open transaction keeps its locks and old rows; a server timeout on idle transactions is the backstop. If the application uses millpond, --metrics names the line",
         );
     }
 }

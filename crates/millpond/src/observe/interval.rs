@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Stats;
+use super::{Hold, Stats};
 
 /// The difference of two [`Stats`], from [`Stats::since`]. A figure is `None` where its source
 /// does not have it, so that one can also be filled in from another pool's metrics.
@@ -18,6 +18,8 @@ pub struct Interval {
     pub in_use: usize,
     /// Callers in the queue at the end.
     pub waiting: Option<usize>,
+    /// The [`Stats::long_holds`] at the end.
+    pub long_holds: Vec<Hold>,
     /// Acquires that got a connection.
     pub acquires: Option<u64>,
     /// The time that those took.
@@ -64,6 +66,7 @@ impl Stats {
             max_size: self.max_size,
             in_use: self.in_use,
             waiting: Some(self.waiting),
+            long_holds: self.long_holds.clone(),
             acquires: Some(count(|s| s.acquires)),
             acquire_time: Some(time(|s| s.acquire_time)),
             wait_count: count(|s| s.wait_count),

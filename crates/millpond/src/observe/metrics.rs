@@ -8,7 +8,7 @@ use prometheus::TextEncoder;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 
-use super::{Histogram, PoolSet, Stats, StatsSource};
+use super::{Histogram, Hold, PoolSet, Stats, StatsSource};
 
 /// A Prometheus collector for any number of pools, with the label `pool`. It reads their stats at
 /// each scrape. Clones share one set of pools, so a clone can go into a [`prometheus::Registry`].
@@ -62,11 +62,13 @@ enum Reading {
     /// A counter that only SQL pools have.
     Sql(fn(&Stats) -> f64),
     Times(fn(&Stats) -> &Histogram),
+    /// A gauge for each of the long holds.
+    Holds(fn(&Hold) -> f64),
     States,
     Closes,
 }
 
-use Reading::{Closes, Counter, Gauge, Sql, States, Times};
+use Reading::{Closes, Counter, Gauge, Holds, Sql, States, Times};
 
 #[rustfmt::skip]
 const FAMILIES: &[Family] = &[
@@ -86,6 +88,12 @@ const FAMILIES: &[Family] = &[
         Gauge(|s| s.longest_wait.as_secs_f64())),
     Family("millpond_newest_first", "1 while the queue is served newest first, otherwise 0.",
         Gauge(|s| u8::from(s.newest_first).into())),
+    Family("millpond_long_holds", "Leases that are 100 ms old or more, by the line that acquired them.",
+        Holds(|h| h.count as f64)),
+    Family("millpond_long_hold_oldest_seconds", "The age of the oldest of the long holds.",
+        Holds(|h| h.oldest.as_secs_f64())),
+    Family("millpond_suspected_leaks", "The long holds that have gone unused for leak_threshold.",
+        Holds(|h| h.suspected_leaks as f64)),
     Family("millpond_empty_acquires_total", "Acquires that found nothing idle.",
         Counter(|s| s.empty_acquires as f64)),
     Family("millpond_empty_acquire_seconds_total", "Time queued by acquires that found nothing idle.",
@@ -131,7 +139,7 @@ const FAMILIES: &[Family] = &[
 impl Family {
     fn desc(&self) -> prometheus::Result<Desc> {
         let Self(name, help, reading) = self;
-        let labels = ["pool"].into_iter().chain(reading.label()).map(String::from).collect();
+        let labels = ["pool"].iter().chain(reading.labels()).map(|name| name.to_string()).collect();
         Desc::new(name.to_string(), help.to_string(), labels, HashMap::new())
     }
 
@@ -141,14 +149,14 @@ impl Family {
         family.set_name(name.to_string());
         family.set_help(help.to_string());
         family.set_field_type(match reading {
-            Gauge(_) | States => MetricType::GAUGE,
+            Gauge(_) | Holds(_) | States => MetricType::GAUGE,
             Counter(_) | Sql(_) | Closes => MetricType::COUNTER,
             Times(_) => MetricType::HISTOGRAM,
         });
         for stats in pools {
-            for (part, mut metric) in reading.series(stats) {
-                let part = reading.label().map(|name| label(name, part));
-                metric.set_label([label("pool", &stats.name)].into_iter().chain(part).collect());
+            for (values, mut metric) in reading.series(stats) {
+                let own = reading.labels().iter().zip(values).map(|(name, text)| label(name, text));
+                metric.set_label([label("pool", &stats.name)].into_iter().chain(own).collect());
                 family.mut_metric().push(metric);
             }
         }
@@ -157,30 +165,35 @@ impl Family {
 }
 
 impl Reading {
-    /// The label that tells one pool's series apart.
-    fn label(&self) -> Option<&'static str> {
+    /// The labels that tell one pool's series apart.
+    fn labels(&self) -> &'static [&'static str] {
         match self {
-            States => Some("state"),
-            Closes => Some("reason"),
-            _ => None,
+            Holds(_) => &["site", "activity"],
+            States => &["state"],
+            Closes => &["reason"],
+            _ => &[],
         }
     }
 
-    /// One pool's series, each with its value of [`label`](Self::label).
-    fn series(&self, stats: &Stats) -> Vec<(&'static str, Metric)> {
+    /// One pool's series, each with its values of [`labels`](Self::labels).
+    fn series<'a>(&self, stats: &'a Stats) -> Vec<(Vec<&'a str>, Metric)> {
         match self {
             Sql(_) if !stats.runs_sql => Vec::new(),
-            Gauge(read) => vec![("", gauge(read(stats)))],
-            Counter(read) | Sql(read) => vec![("", counter(read(stats)))],
-            Times(read) => vec![("", histogram(read(stats)))],
+            Gauge(read) => vec![(vec![], gauge(read(stats)))],
+            Counter(read) | Sql(read) => vec![(vec![], counter(read(stats)))],
+            Times(read) => vec![(vec![], histogram(read(stats)))],
+            Holds(read) => (stats.long_holds.iter())
+                .map(|hold| (vec![&hold.site, hold.activity.code()], gauge(read(hold))))
+                .collect(),
             States => vec![
-                ("idle", gauge(stats.idle as f64)),
-                ("in_use", gauge(stats.in_use as f64)),
-                ("cleaning", gauge(stats.cleaning as f64)),
-                ("connecting", gauge(stats.connecting as f64)),
+                (vec!["idle"], gauge(stats.idle as f64)),
+                (vec!["in_use"], gauge(stats.in_use as f64)),
+                (vec!["cleaning"], gauge(stats.cleaning as f64)),
+                (vec!["connecting"], gauge(stats.connecting as f64)),
             ],
             Closes => {
-                stats.closes_by_reason.by_name().map(|(why, n)| (why, counter(n as f64))).into()
+                let closes = stats.closes_by_reason.by_name();
+                closes.map(|(why, n)| (vec![why], counter(n as f64))).into()
             }
         }
     }

@@ -1,6 +1,7 @@
 //! A pool's figures, and what can be read from them.
 
 mod histogram;
+mod holds;
 mod interval;
 #[cfg(feature = "prometheus")]
 mod metrics;
@@ -13,6 +14,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use histogram::Histogram;
+pub use holds::{Activity, Hold};
 pub use interval::Interval;
 #[cfg(feature = "prometheus")]
 pub use metrics::Metrics;

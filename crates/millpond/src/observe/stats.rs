@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Brief, Histogram};
+use super::{Brief, Histogram, Hold};
 
 /// A pool's figures at one moment. Counts and times are totals since it opened.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,6 +37,9 @@ pub struct Stats {
     pub longest_wait: Duration,
     /// Whether the queue is now served newest first, because callers keep giving up.
     pub newest_first: bool,
+    /// The leases that are now 100 ms old or more, by line and activity. There are at most 8
+    /// groups: those with suspected leaks first, and then the largest.
+    pub long_holds: Vec<Hold>,
 
     /// Acquires that got a connection.
     pub acquires: u64,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::interval::mean;
-use super::{Brief, Interval, Stats};
+use super::{Brief, Hold, Interval, Stats};
 
 /// Callers are starved once they wait for this share of the time that connections are held. A
 /// pool at the usual 70% of its capacity stays well under it.
@@ -15,6 +15,8 @@ const SLOW: Duration = Duration::from_millis(100);
 const CHURN_PERIOD: Duration = Duration::from_secs(60);
 /// and at least this many connections.
 const LEAST_CHURN: u64 = 5;
+/// A finding names this many lines of code at most.
+const NAMED: usize = 3;
 
 /// What a [`Finding`] says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +34,8 @@ pub enum Diagnosis {
     CannotConnect,
     /// Nothing is wrong with the pool.
     NotThePool,
+    /// A lease has gone unused for `leak_threshold`, whether or not anyone waits for it yet.
+    SuspectedLeak,
 }
 
 impl Diagnosis {
@@ -44,6 +48,7 @@ impl Diagnosis {
             Self::Churn => "connection-churn",
             Self::CannotConnect => "cannot-connect",
             Self::NotThePool => "not-the-pool",
+            Self::SuspectedLeak => "suspected-leak",
         }
     }
 }
@@ -78,7 +83,8 @@ impl Interval {
         let unreachable = self.cannot_connect();
         // Callers who wait for a server that is away say nothing about the pool's size.
         let crowding = self.crowding().filter(|_| unreachable.is_none() || self.in_use > 0);
-        let found: Vec<_> = [unreachable, crowding, self.churn()].into_iter().flatten().collect();
+        let found: Vec<_> =
+            [unreachable, crowding, self.leak(), self.churn()].into_iter().flatten().collect();
         if found.is_empty() { vec![self.all_clear()] } else { found }
     }
 
@@ -97,7 +103,7 @@ impl Interval {
         let waited = self.wait_time.as_secs_f64();
         let turned_away = self.failed.unwrap_or(0) > 0 && self.wait_count > 0;
         let starved = waited > 0.0 && waited >= STARVED * held || turned_away;
-        let waits = self.waits();
+        let (waits, lines) = (self.waits(), name_lines(&self.long_holds));
 
         let sql_share = self.sql_share();
         let mostly_idle = sql_share.filter(|&share| match starved {
@@ -108,10 +114,14 @@ impl Interval {
             return Some(Finding {
                 diagnosis: Diagnosis::HeldIdle,
                 evidence: format!(
-                    "{waits}; connections ran SQL for {:.0}% of the time that they were held",
+                    "{waits}; connections ran SQL for {:.0}% of the time that they were held{lines}",
                     share * 100.0
                 ),
-                advice: "look for a leak, or a transaction kept open across other work: holders() and the pool's leak warnings give the line",
+                advice: if lines.is_empty() {
+                    "look for a leak, or a transaction kept open across other work: holders() and the pool's leak warnings give the line"
+                } else {
+                    "start at the first line named, and look for a connection, transaction or stream that is stored, or kept across other work"
+                },
             });
         }
         if !starved {
@@ -136,13 +146,32 @@ impl Interval {
                 "rule out slow SQL and connections held idle, and then raise the pool's size",
             ),
         };
-        Some(Finding { diagnosis, evidence: format!("{waits}; {detail}"), advice })
+        Some(Finding { diagnosis, evidence: format!("{waits}; {detail}{lines}"), advice })
+    }
+
+    fn leak(&self) -> Option<Finding> {
+        let leaky = || self.long_holds.iter().filter(|hold| hold.suspected_leaks > 0);
+        let count = leaky().fold(0_usize, |sum, hold| sum.saturating_add(hold.suspected_leaks));
+        (count > 0).then(|| Finding {
+            diagnosis: Diagnosis::SuspectedLeak,
+            evidence: format!(
+                "{count} of {} leased and unused for leak_threshold or longer{}",
+                self.max_size,
+                name_lines(leaky())
+            ),
+            advice: "drop what that line acquires sooner, or mark it long_lived() if it is meant to last",
+        })
     }
 
     fn waits(&self) -> String {
         let Self { in_use, max_size, wait_count, .. } = self;
-        let mut text = format!(
-            "{in_use} of {max_size} in use; in {}, {wait_count} callers queued at the cap and waiting took {}",
+        let mut text = format!("{in_use} of {max_size} in use");
+        // In a stuck pool these account for the time waited, though none of them is new.
+        if let Some(waiting @ 1..) = self.waiting {
+            text += &format!(", {waiting} waiting");
+        }
+        text += &format!(
+            "; in {}, {wait_count} callers joined the queue at the cap and waiting took {}",
             Brief(self.elapsed),
             Brief(self.wait_time)
         );
@@ -194,4 +223,11 @@ impl Interval {
             "little time goes on waiting for connections: look at the SQL or the application";
         Finding { diagnosis: Diagnosis::NotThePool, evidence, advice }
     }
+}
+
+/// The likeliest culprits, each as a further clause of the evidence.
+fn name_lines<'a>(holds: impl IntoIterator<Item = &'a Hold>) -> String {
+    let mut holds = Vec::from_iter(holds);
+    holds.sort_by_key(|hold| hold.rank());
+    holds.iter().take(NAMED).map(|hold| format!("; {hold}")).collect()
 }

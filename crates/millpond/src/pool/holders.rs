@@ -1,46 +1,18 @@
 //! Who holds the connections, and who seems to have forgotten one.
 
-use std::fmt;
+use std::collections::BTreeMap;
 use std::panic::Location;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::task;
 
-use super::Manager;
 use super::clock::{NEVER, nanos};
 use super::meter::Meter;
 use super::shared::Shared;
-
-/// What a borrower is doing with its connection.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-#[repr(u8)]
-pub enum Activity {
-    /// The pool cannot see: it is not an SQL pool, or the raw connection is being used.
-    #[default]
-    Held,
-    /// Nothing.
-    Idle,
-    /// Nothing, with a transaction open.
-    IdleInTransaction,
-    /// Running a statement.
-    Running,
-    /// Holding a stream with rows unread.
-    Streaming,
-}
-
-impl fmt::Display for Activity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Held => "held",
-            Self::Idle => "running nothing",
-            Self::IdleInTransaction => "idle in a transaction",
-            Self::Running => "running a statement",
-            Self::Streaming => "in a stream with rows unread",
-        })
-    }
-}
+use super::{Manager, Site};
+pub use crate::observe::Activity;
+use crate::observe::Hold;
 
 /// One present lease.
 #[derive(Clone, Debug)]
@@ -60,7 +32,7 @@ pub struct Holder {
 }
 
 impl Holder {
-    fn of(meter: &Meter, now: u64) -> Option<Self> {
+    pub(super) fn of(meter: &Meter, now: u64) -> Option<Self> {
         let since = |start: u64| Duration::from_nanos(now.saturating_sub(start));
         Some(Self {
             site: meter.site.load()?,
@@ -71,6 +43,32 @@ impl Holder {
             task: meter.task.load(),
         })
     }
+
+    /// For how long it has gone unused, unless it is in use or exempt from leak reports.
+    fn unused_for(&self) -> Option<Duration> {
+        (!self.long_lived && self.activity != Activity::Running).then_some(self.activity_age)
+    }
+}
+
+pub(super) fn line_of(site: Site) -> String {
+    format!("{}:{}", site.file(), site.line())
+}
+
+/// Groups leases by line and activity, the likeliest culprit first.
+pub(super) fn group(holders: &[Holder], leak_threshold: Option<Duration>) -> Vec<Hold> {
+    let mut groups = BTreeMap::new();
+    for holder @ &Holder { site, activity, age, .. } in holders {
+        let first = || Hold { site: line_of(site), activity, ..Hold::default() };
+        // Not by column: two calls on one line would make two series with the same labels.
+        let hold = groups.entry((site.file(), site.line(), activity)).or_insert_with(first);
+        let unused = holder.unused_for().zip(leak_threshold);
+        hold.count += 1;
+        hold.suspected_leaks += usize::from(unused.is_some_and(|(time, limit)| time >= limit));
+        hold.oldest = hold.oldest.max(age);
+    }
+    let mut holds: Vec<_> = groups.into_values().collect();
+    holds.sort_by_key(Hold::rank);
+    holds
 }
 
 impl<M: Manager> Shared<M> {
@@ -104,11 +102,9 @@ impl LeakWatch {
         for (meter, reported) in state.meters.iter().zip(&mut self.reported) {
             let lease = Some(meter.leased_at.get());
             let Some(holder) = Holder::of(meter, now) else { continue };
-            if holder.long_lived || holder.activity == Activity::Running || *reported == lease {
-                continue;
-            }
-            if holder.activity_age < threshold {
-                next = next.min(threshold - holder.activity_age);
+            let Some(unused) = holder.unused_for().filter(|_| *reported != lease) else { continue };
+            if unused < threshold {
+                next = next.min(threshold - unused);
             } else {
                 *reported = lease;
                 leaks.push((state.settings.name.clone(), holder));
@@ -116,7 +112,7 @@ impl LeakWatch {
         }
         drop(state);
         for (pool, Holder { site, age, activity, activity_age, .. }) in leaks {
-            let site = format!("{}:{}", site.file(), site.line());
+            let site = line_of(site);
             tracing::warn!(
                 pool,
                 site,

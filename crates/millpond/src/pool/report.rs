@@ -1,19 +1,18 @@
 //! What the pool says of itself: its stats, and errors that explain.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use super::holders::{group, line_of};
 use super::shared::{Caller, Shared};
 use super::{Activity, Holder, Manager, Site};
 use crate::error::{Error, ErrorKind};
 use crate::exchange::Refusal;
-use crate::observe::{Brief, Stats};
+use crate::observe::{Brief, Hold, Stats};
 
-/// An error lists this many groups of holders.
-const LISTED: usize = 8;
 /// This many waiters are searched for one that also holds a connection.
 const SEARCHED: usize = 1024;
 /// With more slots and waiters than this, one diagnosis serves all errors
@@ -66,6 +65,7 @@ impl<M: Manager> Shared<M> {
             closes_by_reason: state.closes,
             ..Stats::default()
         };
+        let mut long = Vec::new();
         for (slot, meter) in state.meters.iter().enumerate() {
             meter.acquires.add_to(&mut stats.acquire_histogram);
             meter.holds.add_to(&mut stats.hold_histogram);
@@ -76,10 +76,13 @@ impl<M: Manager> Shared<M> {
             stats.resets += meter.resets.get();
             stats.retries += meter.retries.get();
             stats.idle += usize::from(self.exchange.is_idle(slot));
-            if meter.site.load().is_some() {
-                stats.hold_time += since(meter.leased_at.get());
-                if meter.activity.load() == Activity::Running {
-                    stats.sql_time += since(meter.activity_since.get());
+            if let Some(holder) = Holder::of(meter, now) {
+                stats.hold_time += holder.age;
+                if holder.activity == Activity::Running {
+                    stats.sql_time += holder.activity_age;
+                }
+                if holder.age >= Hold::LONG {
+                    long.push(holder);
                 }
             }
         }
@@ -87,8 +90,11 @@ impl<M: Manager> Shared<M> {
         let cleaning = self.reports.cleaning.load(Relaxed).min(state.serving - stats.idle);
         stats.in_use = state.serving - stats.idle - cleaning;
         stats.cleaning = cleaning + state.closing;
+        let leak_threshold = state.settings.leak_threshold;
         drop(state);
 
+        stats.long_holds = group(&long, leak_threshold);
+        stats.long_holds.truncate(Hold::LISTED);
         stats.acquires = stats.acquire_histogram.count();
         stats.acquire_time = stats.acquire_histogram.sum();
         stats.hold_time += stats.hold_histogram.sum();
@@ -195,28 +201,14 @@ impl<M: Manager> Shared<M> {
     }
 }
 
-fn line_of(site: Site) -> String {
-    format!("{}:{}", site.file(), site.line())
-}
-
 /// A line for each site and activity, the largest group first.
 pub(super) fn list(holders: &[Holder]) -> String {
-    let mut groups = BTreeMap::<_, (usize, Duration)>::new();
-    for holder in holders {
-        let (count, oldest) = groups.entry((holder.site, holder.activity)).or_default();
-        (*count, *oldest) = (*count + 1, holder.age.max(*oldest));
-    }
-    let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by_key(|&(_, group)| std::cmp::Reverse(group));
+    let holds = group(holders, None);
     let mut text = String::new();
-    for &((site, activity), (count, oldest)) in groups.iter().take(LISTED) {
-        let (site, oldest) = (line_of(site), Brief(oldest));
-        let _ = write!(text, "\n  {count} held at {site}, the oldest for {oldest}");
-        if activity != Activity::Held {
-            let _ = write!(text, ", {activity}");
-        }
+    for hold in holds.iter().take(Hold::LISTED) {
+        let _ = write!(text, "\n  {hold}");
     }
-    let unlisted: usize = groups.iter().skip(LISTED).map(|(_, (count, _))| count).sum();
+    let unlisted: usize = holds.iter().skip(Hold::LISTED).map(|hold| hold.count).sum();
     if unlisted > 0 {
         let _ = write!(text, "\n  {unlisted} held elsewhere");
     }

@@ -1,6 +1,7 @@
 //! The Prometheus collector, and the dashboard and alerts that read it.
 
 mod collector;
+mod holds;
 mod monitoring;
 
 use std::convert::Infallible;

@@ -1,5 +1,6 @@
 use millpond::Metrics;
 use serde_json::{Value, json};
+use testkit::eventually;
 
 use crate::{promtool, sqlite};
 
@@ -8,8 +9,11 @@ const ALERT_TESTS: &str = include_str!("../../../../monitoring/alerts.test.yml")
 const DASHBOARD: &str = include_str!("../../../../monitoring/dashboard.json");
 const GUIDE: &str = include_str!("../../../../docs/metrics.md");
 
-fn exported() -> String {
+#[tokio::main(flavor = "current_thread")]
+async fn exported() -> String {
     let (db, _folder) = sqlite("orders");
+    let _held = db.acquire().await.unwrap();
+    eventually("the lease is a long one", async || !db.stats().long_holds.is_empty()).await;
     Metrics::new().add(&db).text()
 }
 
