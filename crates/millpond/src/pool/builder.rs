@@ -6,6 +6,8 @@ use super::{HookFuture, Hooks, Manager, Pool, Settings};
 use crate::error::Result;
 
 /// The builder methods of every kind of pool, for a type with a `settings` field.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! setting_methods {
     () => {
         /// The pool's name in errors, logs and metrics.
@@ -14,7 +16,7 @@ macro_rules! setting_methods {
             self
         }
 
-        $crate::pool::setting_methods! {
+        $crate::setting_methods! {
             /// The most connections, counting those being opened or closed. From 1 to 10,000;
             /// the default is 10.
             max_size: usize;
@@ -87,6 +89,12 @@ impl<M: Manager> PoolBuilder<M> {
     }
 
     setting_methods!();
+
+    /// Replaces every setting, including those made so far.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings = settings;
+        self
+    }
 
     /// Runs once on each new connection, within `connect_timeout`. A rejection counts as a failed
     /// connect.

@@ -106,7 +106,11 @@ impl<M: Manager> Pool<M> {
         self.acquire_by(Location::caller(), Instant::now().checked_add(limit), None)
     }
 
-    pub(crate) fn acquire_at(&self, site: Site) -> impl Future<Output = Result<Lease<M>>> + Send {
+    /// Like [`acquire`](Self::acquire), for a wrapper that names its own caller as the holder.
+    pub fn acquire_at(
+        &self,
+        site: &'static Location<'static>,
+    ) -> impl Future<Output = Result<Lease<M>>> + Send {
         self.shared.acquire(site, None)
     }
 

@@ -155,8 +155,8 @@ impl Settings {
         }
     }
 
-    /// Applies a URL parameter.
-    pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<()> {
+    /// Applies a URL parameter, such as `pool_max_conns`. An unknown one is an error.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let count = || parse_count(key, value);
         let time = || parse_time(key, value);
         let optional_time = || parse_optional_time(key, value);
