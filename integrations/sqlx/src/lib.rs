@@ -1,0 +1,30 @@
+#![cfg_attr(feature = "postgres", doc = include_str!("../README.md"))]
+#![cfg_attr(not(feature = "postgres"), doc = "A millpond pool of sqlx connections.")]
+
+mod builder;
+mod connection;
+mod drivers;
+mod error;
+mod executor;
+mod home;
+mod manager;
+mod pool;
+mod session;
+
+pub use builder::{Builder, Options};
+pub use connection::PoolConnection;
+pub use drivers::Backend;
+pub use error::pool_error;
+pub use pool::Pool;
+
+/// A pool of PostgreSQL connections.
+#[cfg(feature = "postgres")]
+pub type PgPool = Pool<sqlx::Postgres>;
+
+/// A pool of MySQL or MariaDB connections.
+#[cfg(feature = "mysql")]
+pub type MySqlPool = Pool<sqlx::MySql>;
+
+/// A pool of SQLite connections.
+#[cfg(feature = "sqlite")]
+pub type SqlitePool = Pool<sqlx::Sqlite>;

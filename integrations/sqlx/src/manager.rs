@@ -1,0 +1,141 @@
+//! Opens, cleans and closes sqlx connections for the generic pool.
+
+use std::io;
+use std::sync::Arc;
+
+use millpond::{BoxError, Condition, ErrorKind, HookFuture, Manager};
+use sqlx::{ConnectOptions, Connection, Database, Error};
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::drivers::settle;
+use crate::home::Home;
+use crate::session::{Session, Strays};
+use crate::{Backend, Options};
+
+pub(crate) type Hook<DB, T = bool> =
+    Box<dyn Fn(&mut <DB as Database>::Connection) -> HookFuture<'_, T> + Send + Sync>;
+
+pub(crate) struct Connector<DB: Backend> {
+    given: Options<DB>,
+    origin: OnceCell<Origin<DB>>,
+    after_connect: Option<Hook<DB>>,
+    strays: Arc<Strays<DB>>,
+}
+
+struct Origin<DB: Backend> {
+    options: Options<DB>,
+    /// Never used. The lock makes it `Sync`.
+    _anchor: Mutex<Option<DB::Connection>>,
+}
+
+impl<DB: Backend> Connector<DB> {
+    pub fn new(given: Options<DB>, after_connect: Option<Hook<DB>>) -> Self {
+        Self { given, origin: OnceCell::new(), after_connect, strays: Arc::new(Strays::new()) }
+    }
+
+    async fn options(&self) -> sqlx::Result<&Options<DB>> {
+        let origin = self.origin.get_or_try_init(|| async {
+            let (options, anchor) = DB::anchor(self.given.clone()).await?;
+            Ok::<_, Error>(Origin { options, _anchor: Mutex::new(anchor) })
+        });
+        Ok(&origin.await?.options)
+    }
+
+    async fn set_up(&self, connection: &mut DB::Connection) -> millpond::Result<()> {
+        let Some(hook) = &self.after_connect else { return Ok(()) };
+        let cause: BoxError = match hook(connection).await {
+            Ok(true) => return Ok(()),
+            Ok(false) => "it rejected the connection".into(),
+            Err(cause) => cause,
+        };
+        let message = format!("the after_connect hook failed: {cause}");
+        Err(millpond::Error::new(ErrorKind::Connect, message).with_source(cause))
+    }
+
+    async fn prepare(&self, connection: &mut DB::Connection) -> Result<DB::Baseline, BoxError> {
+        // No replacement serves while the statement of the one before it still runs.
+        self.strays.end(connection).await?;
+        if DB::RESET_UNDOES_SETUP {
+            let baseline = DB::survey(connection).await?;
+            self.set_up(connection).await?;
+            Ok(baseline)
+        } else {
+            self.set_up(connection).await?;
+            Ok(DB::survey(connection).await?)
+        }
+    }
+
+    async fn end_strays(&self) -> sqlx::Result<()> {
+        let mut connection = self.options().await?.connect().await?;
+        self.strays.end(&mut connection).await?;
+        connection.close().await
+    }
+}
+
+impl<DB: Backend> Manager for Connector<DB> {
+    type Connection = Session<DB>;
+    type Error = BoxError;
+
+    async fn connect(&self) -> Result<Session<DB>, BoxError> {
+        let (home, connection) = Home::open(self.options().await?).await?;
+        let mut unfinished = CloseOnDrop(Some(connection));
+        let connection = unfinished.0.as_deref_mut().ok_or(Error::PoolClosed)?;
+        let baseline = Arc::new(self.prepare(connection).await?);
+        let (connection, strays) = (unfinished.0.take(), self.strays.clone());
+        Ok(Session { connection, home, baseline, used: false, strays })
+    }
+
+    fn is_permanent(&self, error: &BoxError) -> bool {
+        match error.downcast_ref() {
+            Some(Error::Configuration(_) | Error::Tls(_)) => true,
+            // How rustls reports a certificate that it does not accept.
+            Some(Error::Io(error)) => error.kind() == io::ErrorKind::InvalidData,
+            Some(Error::Database(error)) => DB::is_permanent(&**error),
+            _ => false,
+        }
+    }
+
+    fn condition(&self, session: &mut Session<DB>) -> Condition {
+        if session.used { Condition::Dirty } else { Condition::Clean }
+    }
+
+    async fn clean(&self, session: &mut Session<DB>) -> Result<bool, BoxError> {
+        let connection = match &mut session.connection {
+            Some(connection) => connection,
+            lent => lent.insert(session.home.reclaim().await?),
+        };
+        settle::<DB>(connection).await?;
+        // sqlx's own count of open transactions cannot be reset from outside.
+        let fit =
+            DB::reset(connection, &session.baseline).await? && !connection.is_in_transaction();
+        if fit && DB::RESET_UNDOES_SETUP {
+            self.set_up(connection).await?;
+        }
+        session.used = false;
+        Ok(fit)
+    }
+
+    async fn ping(&self, session: &mut Session<DB>) -> Result<(), BoxError> {
+        Ok(session.connection.as_mut().ok_or(Error::PoolClosed)?.ping().await?)
+    }
+
+    async fn close(&self, session: Session<DB>) {
+        let used = session.used;
+        if let Some(connection) = session.into_connection() {
+            let _ = connection.close().await;
+        }
+        if used && !self.strays.is_empty() {
+            // If this fails, the next connect does it.
+            let _ = self.end_strays().await;
+        }
+    }
+}
+
+/// Keeps a connection whose setup failed, or was cut short, from going back to its home.
+struct CloseOnDrop<DB: Backend>(Option<sqlx::pool::PoolConnection<DB>>);
+
+impl<DB: Backend> Drop for CloseOnDrop<DB> {
+    fn drop(&mut self) {
+        drop(self.0.take().map(sqlx::pool::PoolConnection::detach));
+    }
+}
