@@ -12,7 +12,8 @@ mod value;
 pub use db::{Conn, Db, Executor, Portable, Tx};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use observe::{
-    Closes, Diagnosis, Finding, Histogram, Interval, PoolSet, Stats, StatsSource, Timing, diagnose,
+    Closes, Diagnosis, Finding, Histogram, Hold, Interval, PoolSet, Stats, StatsSource, Timing,
+    diagnose,
 };
 pub use pool::{
     Activity, Condition, Holder, HookFuture, Lease, Manager, Pool, PoolBuilder, QueueOrder,

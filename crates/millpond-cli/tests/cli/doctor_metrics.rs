@@ -121,7 +121,7 @@ async fn a_live_pool_that_cannot_connect() {
     let database = Postgres::shared().database();
     let proxy = FaultProxy::start(database.port());
     proxy.new_connections(NewConnections::Reset);
-    let db = Db::open(&database.url_via(proxy.port())).unwrap();
+    let db = Db::open(database.url_via(proxy.port())).unwrap();
     let outcome = examine(&db, async || drop(db.ping().await)).await;
     assert_eq!(outcome.expect_code(1).codes(), ["cannot-connect"]);
 }
