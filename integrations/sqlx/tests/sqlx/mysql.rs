@@ -5,7 +5,7 @@ type Db = sqlx::MySql;
 const MANY_ROWS: &str = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100) \
     SELECT a.i FROM n a, n b, n c WHERE c.i <= 10";
 /// Unlike `SLEEP`, it does not notice that its client has gone.
-const SLOW: &str = "DO BENCHMARK(2000000000, MD5('mill'))";
+const SLOW: &str = "DO BENCHMARK(1000000000, SHA2('mill', 256))";
 const SETUP: (&str, &str, &str, &str) =
     ("SET @tenant = 'mill'", "SELECT @tenant := 'other'", "SELECT @tenant", "mill");
 const STATE: &[(&str, &str)] = &[
