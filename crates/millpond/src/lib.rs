@@ -38,6 +38,8 @@ pub use value::Json;
 pub use value::{Cell, Column, ColumnIndex, Field, FromRow, Row};
 pub use value::{Date, FromValue, Params, Time, Timestamp, ToValue, Value};
 
+#[cfg(feature = "postgres")]
+pub use drivers::postgres::Guest;
 #[cfg(all(fuzzing, feature = "postgres"))]
 pub use drivers::postgres::fuzz_protocol;
 #[cfg(feature = "postgres")]

@@ -113,6 +113,21 @@ impl Held {
         &self.session().wire.common
     }
 
+    #[cfg(feature = "postgres")]
+    pub(crate) fn link(&self) -> &dyn super::driver::Link {
+        match &self.owner {
+            Owner::Leased(lease) => &*lease.as_ref().expect(SEATED).wire.link,
+            Owner::Loose(session) => &*session.wire.link,
+        }
+    }
+
+    /// Like [`Self::abandon`], for a borrower who goes around the pool and so never settles.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn stop_again(&mut self) {
+        self.session().stopper.forget_ended();
+        self.abandon();
+    }
+
     /// The link, for a borrower who goes around the pool.
     #[cfg(any(feature = "postgres", feature = "mysql"))]
     pub(crate) fn raw(&mut self) -> &mut dyn super::driver::Link {
@@ -371,7 +386,7 @@ impl Drop for Running<'_> {
 
 /// What a statement may have made permanent by the time it fails or goes unanswered.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stakes {
+pub(crate) enum Stakes {
     /// It is a read, or its transaction has yet to commit.
     None,
     AllOrNothing,

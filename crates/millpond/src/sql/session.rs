@@ -64,6 +64,16 @@ impl Stopper {
         self.interrupt.iter_mut().for_each(Interrupt::call_off);
     }
 
+    /// Makes way for a new interrupt, unless the last is in the middle of something.
+    #[cfg(feature = "postgres")]
+    pub fn forget_ended(&mut self) {
+        let outcome = self.interrupt.as_mut().map(Interrupt::outcome);
+        if let Some(outcome) = outcome.and_then(futures_util::FutureExt::now_or_never) {
+            self.failed |= outcome.is_err();
+            self.interrupt = None;
+        }
+    }
+
     /// Waits until no cancel is under way.
     async fn stand_down(&mut self) {
         if let Some(interrupt) = &mut self.interrupt {

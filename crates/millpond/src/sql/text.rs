@@ -42,7 +42,8 @@ impl Weighter<Arc<str>, Arc<Text>> for ByLength {
 }
 
 impl Texts {
-    pub(crate) fn new(dialect: Dialect, trusted: Vec<String>) -> Self {
+    /// An empty set. `trusted` names functions that set no session state, in lower case.
+    pub fn new(dialect: Dialect, trusted: Vec<String>) -> Self {
         let known = Cache::with_weighter(1024, BUDGET, ByLength);
         Self { dialect, trusted, known, next_id: AtomicU64::new(0) }
     }

@@ -13,8 +13,9 @@ use tokio_postgres::{Client, SimpleQueryMessage, Statement};
 use super::cancel::PgCanceller;
 use super::dial::{Endpoint, Role, Socket};
 use super::error::{self, Evidence, Work};
+use super::guest::{Invitation, Visit};
 use super::protocol::{Pooler, Progress, Protocol};
-use super::pump::{NotificationSink, Pump};
+use super::pump::{NotificationSink, Pump, Traffic};
 use super::statement::{Cursor, PgStatement};
 use super::tap::{Negotiated, Seen, Tap};
 use crate::error::{Error, ErrorKind, Result};
@@ -50,6 +51,7 @@ pub(crate) struct PgLink {
     /// A prepare lives here and not in its caller's future, which if dropped would leave the
     /// statement on the server for good.
     pub(super) preparing: Option<Preparing>,
+    pub(super) guest: Option<Box<Visit>>,
     seen: Arc<Seen>,
     canceller: Arc<PgCanceller>,
     texts: Arc<Texts>,
@@ -78,26 +80,40 @@ impl PgLink {
         login: tokio_postgres::Config,
         endpoint: Endpoint,
         dial: Arc<Dial>,
+        invitation: Option<Invitation>,
     ) -> Result<(Self, Role)> {
         let protocol = Protocol::new(dial.texts.clone(), dial.statement_cache_capacity);
         let seen = Arc::new(Seen::new(protocol));
         let tap = Tap::new(socket, seen.clone());
-        let (client, connection) =
-            login.connect_raw(tap, Negotiated).await.map_err(error::from_login)?;
-        let pump = Pump::spawn(connection, seen.clone());
+        let (client, traffic, arrival) = match invitation {
+            Some(invitation) => {
+                let (client, traffic, arrival) =
+                    invitation.log_in(tap, &login, dial.texts.clone()).await?;
+                (client, traffic, Some(arrival))
+            }
+            None => {
+                let (client, mut connection) =
+                    login.connect_raw(tap, Negotiated).await.map_err(error::from_login)?;
+                let traffic: Traffic = Box::new(move |cx| connection.poll_message(cx));
+                (client, traffic, None)
+            }
+        };
+        let pump = Pump::spawn(traffic, seen.clone());
         let (process_id, role) = identify(&client).await?;
 
-        let mut protocol = seen.protocol();
-        let direct = process_id == protocol.process_id();
+        let direct = process_id == seen.protocol().process_id();
         let pooler = match dial.proxy {
             Proxy::Auto if direct => Pooler::None,
             Proxy::None | Proxy::Session => Pooler::None,
             Proxy::Auto | Proxy::Transaction => Pooler::Transaction,
             Proxy::TransactionPrepared => Pooler::TracksStatements,
         };
-        protocol.pooler = pooler;
-        protocol.session.set_baseline();
-        drop(protocol);
+        seen.protocol().pooler = pooler;
+        let guest = match arrival {
+            Some(arrival) => Some(Box::new(arrival.open().await?)),
+            None => None,
+        };
+        seen.protocol().session.set_baseline();
 
         let link = Self {
             pump,
@@ -105,6 +121,7 @@ impl PgLink {
             cursor: None,
             pooler,
             preparing: None,
+            guest,
             canceller: Arc::new(PgCanceller { endpoint, seen: seen.clone() }),
             seen,
             texts: dial.texts.clone(),
@@ -124,6 +141,23 @@ impl PgLink {
         self.set_raw(true);
         Arc::get_mut(&mut self.client)
             .expect("a prepare or a pipe that shared the client has ended")
+    }
+
+    pub(super) fn is_lent(&self) -> bool {
+        self.raw
+    }
+
+    pub(super) fn is_crowded(&self) -> bool {
+        self.seen.protocol().session.is_crowded()
+    }
+
+    /// Lays what the guest was waiting for open to a cancel, and returns whether there is any.
+    pub(super) fn give_up_guest_work(&mut self) -> bool {
+        let waiting = self.guest.as_ref().is_some_and(|guest| guest.awaits_answer());
+        if waiting {
+            self.seen.protocol().spare_nothing();
+        }
+        waiting
     }
 
     /// Gives `sink` each notification from now on. Without one they are dropped.
@@ -151,6 +185,7 @@ impl PgLink {
             self.unsure |= self.pump.exact_status(None) == Status::Busy;
             self.raw = raw;
             self.seen.protocol().raw = raw;
+            self.guest.iter().for_each(|guest| guest.interrupted());
         }
     }
 
@@ -223,12 +258,13 @@ impl PgLink {
                 replies => break replies?,
             }
         };
-        let deallocate: String = rows(&replies)
+        let mut sequel: String = rows(&replies)
             .filter_map(|row| row.try_get("name").ok().flatten())
             .map(|name| format!("DEALLOCATE \"{}\";", name.replace('"', "\"\"")))
             .collect();
-        if !deallocate.is_empty() {
-            self.harmless(&deallocate).await?;
+        sequel.extend(self.guest.as_ref().map(|guest| guest.restore()));
+        if !sequel.is_empty() {
+            self.harmless(&sequel).await?;
         }
         Ok(())
     }
@@ -373,7 +409,8 @@ impl Link for PgLink {
     }
 
     fn post_begin(&mut self) -> bool {
-        let posted = self.direct && !self.raw && !self.unsure && self.seen.protocol().post_begin();
+        let alone = !self.raw && self.guest.is_none();
+        let posted = self.direct && alone && !self.unsure && self.seen.protocol().post_begin();
         if posted {
             // In case no statement follows at once.
             self.pump.wake();
@@ -443,9 +480,13 @@ impl Link for PgLink {
     }
 
     fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
-        let Self { pump, client, cursor, preparing, .. } = *self;
+        let Self { pump, client, cursor, preparing, guest, .. } = *self;
         // With its client gone and all requests answered, the connection sends Terminate.
         drop((cursor, preparing, client));
-        Box::pin(poll_fn(move |cx| pump.poll_ended(cx)))
+        Box::pin(async move {
+            poll_fn(move |cx| pump.poll_ended(cx)).await;
+            // Kept until now, or it would say goodbye as well.
+            drop(guest);
+        })
     }
 }

@@ -9,6 +9,7 @@ mod decode;
 mod dial;
 mod encode;
 mod error;
+mod guest;
 mod link;
 pub(crate) mod native;
 mod protocol;
@@ -26,6 +27,8 @@ use futures_util::FutureExt;
 
 use self::config::Config;
 use self::dial::Dialer;
+pub use self::guest::Guest;
+use self::guest::Invitation;
 pub(crate) use self::link::PgLink;
 #[cfg(fuzzing)]
 pub use self::protocol::fuzz::fuzz_protocol;
@@ -35,8 +38,12 @@ use crate::sql::driver::{BoxFuture, Dial, Dialect, Driver, Link, Located};
 /// Reads a PostgreSQL URL or `key=value` string, without connecting.
 pub(crate) fn locate(url: &str) -> Result<Located> {
     let (config, pool_parameters) = Config::parse(url)?;
-    let driver =
-        PgDriver { label: config.label(), dialer: Dialer::new(config), pipes: Default::default() };
+    let driver = PgDriver {
+        label: config.label(),
+        dialer: Dialer::new(config),
+        pipes: Default::default(),
+        invitation: None,
+    };
     Ok(Located { driver: Box::new(driver), pool_parameters })
 }
 
@@ -45,6 +52,7 @@ pub(crate) struct PgDriver {
     label: String,
     dialer: Dialer,
     pipes: native::Pipes,
+    invitation: Option<Invitation>,
 }
 
 impl Driver for PgDriver {
@@ -60,7 +68,7 @@ impl Driver for PgDriver {
         Box::pin(async move {
             let dial = Arc::new(dial);
             let handshake = |socket, login, endpoint| {
-                PgLink::open(socket, login, endpoint, dial.clone()).boxed()
+                PgLink::open(socket, login, endpoint, dial.clone(), self.invitation.clone()).boxed()
             };
             let link = self.dialer.connect(&dial.credentials, handshake).await?;
             Ok(Box::new(link) as Box<dyn Link>)

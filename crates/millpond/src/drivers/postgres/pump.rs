@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
-use tokio_postgres::{AsyncMessage, Connection, Notification};
+use tokio_postgres::{AsyncMessage, Notification};
 
-use super::tap::{Seen, Tap};
+use super::tap::Seen;
 use crate::sql::driver::Status;
 
 /// Rows that stay untaken for this long are behind a stream that nobody reads.
@@ -17,6 +17,10 @@ const CLOGGED_AFTER: Duration = Duration::from_millis(200);
 
 /// Takes a connection's notifications. It runs on the connection's task and must not block.
 pub(crate) type NotificationSink = Box<dyn FnMut(Notification) + Send>;
+
+/// Polls tokio-postgres's connection, or two of them where there is a guest.
+pub(super) type Traffic = Box<dyn FnMut(&mut Context<'_>) -> Poll<Option<Message>> + Send>;
+type Message = Result<AsyncMessage, tokio_postgres::Error>;
 
 /// Owns the task. Dropping it cuts the connection.
 pub(super) struct Pump {
@@ -27,7 +31,7 @@ pub(super) struct Pump {
 
 struct Shared {
     /// `None` once it has ended.
-    connection: Option<Connection<Tap, Tap>>,
+    connection: Option<Traffic>,
     /// Why it ended. Callers are told only that it is closed.
     cause: Option<Arc<tokio_postgres::Error>>,
     task: Waker,
@@ -42,7 +46,7 @@ impl Shared {
     fn turn(&mut self) {
         let mut cx = Context::from_waker(&self.task);
         while let Some(connection) = &mut self.connection {
-            match connection.poll_message(&mut cx) {
+            match connection(&mut cx) {
                 Poll::Pending => break,
                 Poll::Ready(Some(Ok(AsyncMessage::Notice(notice)))) => {
                     let (severity, code) = (notice.severity(), notice.code().code());
@@ -95,7 +99,7 @@ impl Drop for Task {
 }
 
 impl Pump {
-    pub(super) fn spawn(connection: Connection<Tap, Tap>, seen: Arc<Seen>) -> Self {
+    pub(super) fn spawn(connection: Traffic, seen: Arc<Seen>) -> Self {
         let shared = Arc::new(Mutex::new(Shared {
             connection: Some(connection),
             cause: None,

@@ -145,6 +145,20 @@ impl Tap {
         Self { socket, seen, out: Vec::new(), written: 0, backlog: Cursor::default() }
     }
 
+    /// Whether all that was sent has been answered and read, so that another client may take over.
+    pub(super) fn is_quiet(&self) -> bool {
+        !self.seen.has_unread() && self.seen.protocol().is_quiet()
+    }
+
+    pub(super) fn is_in_copy(&self) -> bool {
+        self.seen.protocol().is_in_copy()
+    }
+
+    /// For when a request waits in front of the tap.
+    pub(super) fn note_unsent(&self) {
+        self.seen.unsent.store(true, Relaxed);
+    }
+
     #[inline]
     fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.out.is_empty() { Poll::Ready(Ok(())) } else { self.poll_write_out(cx) }
@@ -285,12 +299,12 @@ impl TlsStream for Tap {
 /// Tells tokio-postgres that TLS, if there is any, is already in place.
 pub(super) struct Negotiated;
 
-impl TlsConnect<Tap> for Negotiated {
-    type Stream = Tap;
+impl<S: TlsStream + Unpin> TlsConnect<S> for Negotiated {
+    type Stream = S;
     type Error = Infallible;
-    type Future = Ready<Result<Tap, Infallible>>;
+    type Future = Ready<Result<S, Infallible>>;
 
-    fn connect(self, tap: Tap) -> Self::Future {
-        ready(Ok(tap))
+    fn connect(self, stream: S) -> Self::Future {
+        ready(Ok(stream))
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::{SqlConn, SqlPool, Target};
 use crate::error::{BoxError, Error, Result};
 use crate::pool::{HookFuture, Hooks, Pool, Settings, note_opening, setting_methods};
-use crate::sql::driver::{Driver, Located, Texts};
+use crate::sql::driver::{Dialect, Driver, Located, Texts};
 use crate::sql::held::Held;
 use crate::sql::manager::{BeforeConnect, Common, Seat, SqlManager};
 use crate::sql::options::{Credentials, Proxy, Reset};
@@ -22,7 +22,7 @@ use crate::sql::work::{Api, Command};
 #[must_use]
 pub struct SqlBuilder<A> {
     url: String,
-    driver: Result<Box<dyn Driver>>,
+    pub(crate) driver: Result<Box<dyn Driver>>,
     settings: Settings,
     sql: SqlSettings,
     session_setup: Vec<String>,
@@ -102,7 +102,9 @@ impl<A: Api> SqlBuilder<A> {
 
     /// Whether a missing SQLite file is created, where the URL allows it. By default it is.
     pub fn create_if_missing(mut self, create: bool) -> Self {
-        self.driver = self.driver.and_then(|_| Ok(A::locate(&self.url, create)?.driver));
+        if self.driver.as_ref().is_ok_and(|driver| driver.dialect() == Dialect::Sqlite) {
+            self.driver = A::locate(&self.url, create).map(|located| located.driver);
+        }
         self
     }
 

@@ -8,17 +8,17 @@ const BODY_LIMIT: usize = 1 << 20;
 const MALFORMED: Violation = "a frame of the PostgreSQL protocol is malformed";
 
 /// One whole frame.
-pub(super) struct Frame<'a> {
-    pub(super) tag: u8,
-    pub(super) body: &'a [u8],
+pub(in super::super) struct Frame<'a> {
+    pub(in super::super) tag: u8,
+    pub(in super::super) body: &'a [u8],
     /// Header and body.
-    pub(super) bytes: &'a [u8],
+    pub(in super::super) bytes: &'a [u8],
 }
 
 impl<'a> Frame<'a> {
     /// The frame that `bytes` starts with.
     #[inline]
-    pub(super) fn first(bytes: &'a [u8]) -> Result<Self, Violation> {
+    pub(in super::super) fn first(bytes: &'a [u8]) -> Result<Self, Violation> {
         let header = bytes.first_chunk().ok_or(MALFORMED)?;
         let end = body_length(header)?.saturating_add(HEADER);
         let bytes = bytes.get(..end).ok_or(MALFORMED)?;
@@ -32,7 +32,7 @@ fn body_length(&[_, length @ ..]: &[u8; HEADER]) -> Result<usize, Violation> {
 }
 
 /// Appends a frame whose body is `parts`, end to end.
-pub(super) fn put(out: &mut Vec<u8>, tag: u8, parts: &[&[u8]]) -> Result<(), Violation> {
+pub(in super::super) fn put(out: &mut Vec<u8>, tag: u8, parts: &[&[u8]]) -> Result<(), Violation> {
     let length = parts.iter().map(|part| part.len()).sum::<usize>() + 4;
     out.push(tag);
     out.extend(i32::try_from(length).map_err(|_| MALFORMED)?.to_be_bytes());
@@ -41,7 +41,7 @@ pub(super) fn put(out: &mut Vec<u8>, tag: u8, parts: &[&[u8]]) -> Result<(), Vio
 }
 
 /// Splits off a string that ends in a zero byte.
-pub(super) fn string(bytes: &[u8]) -> (&[u8], &[u8]) {
+pub(in super::super) fn string(bytes: &[u8]) -> (&[u8], &[u8]) {
     match bytes.iter().position(|&byte| byte == 0) {
         Some(end) => (&bytes[..end], &bytes[end + 1..]),
         None => (bytes, &[]),
@@ -86,6 +86,10 @@ pub(super) struct Scanner {
 }
 
 impl Scanner {
+    pub(super) fn is_between_frames(&self) -> bool {
+        self.header_seen == 0
+    }
+
     /// Scans the next bytes, closes the gaps that swallowed frames leave, and returns how many
     /// bytes remain. From the first added frame on, all goes to `more` instead.
     #[inline]

@@ -6,7 +6,7 @@ use super::frames::{Handling, Observer, column_types, string};
 use super::{Named, Pooler, Protocol, Purpose, Request, Violation};
 use crate::sql::driver::Status;
 
-const DRIFTED: Violation = "the result types of a statement changed after it was prepared, so its \
+pub(in super::super) const DRIFTED: Violation = "the result types of a statement changed after it was prepared, so its \
     rows cannot be read; prepare it again";
 
 impl Protocol {

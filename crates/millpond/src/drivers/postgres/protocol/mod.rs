@@ -27,6 +27,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use self::frames::Scanner;
+pub(super) use self::frames::{Frame, put, string};
+pub(super) use self::inbound::DRIFTED;
 use self::opening::Opening;
 pub(super) use self::outbound::Outgoing;
 use self::session::Session;
@@ -195,6 +197,16 @@ impl Protocol {
     /// Whether the server is taking the data of a `COPY FROM STDIN`.
     pub(super) fn copying(&self) -> bool {
         self.in_flight.iter().any(|request| request.copying && !request.failed)
+    }
+
+    /// Whether a `COPY FROM STDIN` has begun and, failed or not, has yet to be ended.
+    pub(super) fn is_in_copy(&self) -> bool {
+        self.in_flight.iter().any(|request| request.copying)
+    }
+
+    /// Whether no answer is due, and none has come in part.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.in_flight.is_empty() && self.scanner.is_between_frames()
     }
 
     #[inline]

@@ -43,6 +43,11 @@ impl Session {
         self.statements_lost || self.statements > self.statement_limit
     }
 
+    /// Whether the statements have begun to take up the spare room.
+    pub(in super::super) fn is_crowded(&self) -> bool {
+        self.statements > self.statement_limit - SPARE_STATEMENTS
+    }
+
     pub(in super::super) fn set_baseline(&mut self) {
         if self.parameters_differ {
             self.baseline.clone_from(&self.parameters);

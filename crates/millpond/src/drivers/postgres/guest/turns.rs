@@ -1,0 +1,105 @@
+//! Two clients on one tap. The one that wrote last reads, and the other may write only once the
+//! wire is quiet. One task polls both, so the socket's wake-ups reach both.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_postgres::tls::{ChannelBinding, TlsStream};
+
+use crate::drivers::postgres::tap::Tap;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Party {
+    Link,
+    Guest,
+}
+
+struct Turns {
+    tap: Tap,
+    holder: Party,
+    /// The other party has something to write.
+    wanted: bool,
+}
+
+/// One client's end of the tap.
+pub(super) struct End {
+    turns: Arc<Mutex<Turns>>,
+    party: Party,
+}
+
+/// The link's end, which has the first turn, and the guest's.
+pub(super) fn share(tap: Tap) -> (End, End) {
+    let turns = Arc::new(Mutex::new(Turns { tap, holder: Party::Link, wanted: false }));
+    (End { turns: turns.clone(), party: Party::Link }, End { turns, party: Party::Guest })
+}
+
+impl End {
+    fn lock(&self) -> MutexGuard<'_, Turns> {
+        self.turns.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn holding(&self) -> Option<MutexGuard<'_, Turns>> {
+        Some(self.lock()).filter(|turns| turns.holder == self.party)
+    }
+}
+
+impl AsyncRead for End {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Some(mut turns) = self.holding() else { return Poll::Pending };
+        let read = Pin::new(&mut turns.tap).poll_read(cx, buf);
+        if turns.wanted && turns.tap.is_quiet() {
+            cx.waker().wake_by_ref();
+        }
+        read
+    }
+}
+
+impl AsyncWrite for End {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let mut turns = self.lock();
+        if turns.holder != self.party {
+            turns.wanted = !turns.tap.is_quiet();
+            if turns.wanted {
+                turns.tap.note_unsent();
+                return Poll::Pending;
+            }
+            turns.holder = self.party;
+        } else if self.party == Party::Guest && turns.wanted && !turns.tap.is_in_copy() {
+            // What the link has queued, a rollback say, is older than what the guest sends now.
+            ready!(Pin::new(&mut turns.tap).poll_flush(cx))?;
+            turns.tap.note_unsent();
+            return Poll::Pending;
+        }
+        Pin::new(&mut turns.tap).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Some(mut turns) = self.holding() else { return Poll::Ready(Ok(())) };
+        let flushed = Pin::new(&mut turns.tap).poll_flush(cx);
+        if turns.wanted {
+            turns.tap.note_unsent();
+        }
+        flushed
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.lock().tap).poll_shutdown(cx)
+    }
+}
+
+impl TlsStream for End {
+    fn channel_binding(&self) -> ChannelBinding {
+        self.lock().tap.channel_binding()
+    }
+}
