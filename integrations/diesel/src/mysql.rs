@@ -1,0 +1,184 @@
+//! MySQL and MariaDB: diesel's own connections, watched through their instrumentation.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use diesel::ConnectionError;
+use diesel::connection::{Instrumentation, InstrumentationEvent, get_default_instrumentation};
+use diesel::result::Error::DatabaseError;
+use diesel_async::pooled_connection::PoolableConnection;
+use diesel_async::{AnsiTransactionManager, AsyncMysqlConnection};
+use millpond::driver::{Effect, Texts};
+use millpond::{BoxError, Condition, Dialect, Lease, Manager, Pool};
+
+/// Reads any rows that were left, and ends any transaction whatever `completion_type` is.
+const ROLLBACK: &str = "ROLLBACK AND NO CHAIN NO RELEASE";
+
+/// A MySQL or MariaDB pool whose leases are diesel's connections.
+pub type MySqlPool<C = AsyncMysqlConnection> = Pool<MySqlManager<C>>;
+/// A lease, which derefs to `C` and works wherever that does.
+pub type MySqlConn<C = AsyncMysqlConnection> = Lease<MySqlManager<C>>;
+
+/// Opens and cleans the connections of a [`MySqlPool`]. `C` is `AsyncMysqlConnection` or
+/// `AsyncMariadbConnection`.
+pub struct MySqlManager<C = AsyncMysqlConnection> {
+    url: String,
+    session_setup: Vec<String>,
+    texts: Arc<Texts>,
+    connection: PhantomData<fn() -> C>,
+}
+
+impl<C> MySqlManager<C> {
+    /// Connects as diesel's `establish(url)` does.
+    pub fn new(url: impl Into<String>) -> Self {
+        let texts = Arc::new(Texts::new(Dialect::MySql, Vec::new()));
+        Self { url: url.into(), session_setup: Vec::new(), texts, connection: PhantomData }
+    }
+
+    /// Adds SQL that runs on each new connection, so that every borrower finds the state it sets.
+    #[must_use]
+    pub fn session_setup(mut self, sql: impl Into<String>) -> Self {
+        self.session_setup.push(sql.into());
+        self
+    }
+}
+
+impl<C> Manager for MySqlManager<C>
+where
+    C: PoolableConnection<TransactionManager = AnsiTransactionManager> + 'static,
+{
+    type Connection = Watched<C>;
+    type Error = BoxError;
+
+    async fn connect(&self) -> Result<Watched<C>, BoxError> {
+        let mut connection = C::establish(&self.url).await?;
+        for sql in &self.session_setup {
+            connection.batch_execute(sql).await?;
+        }
+        let signs = Arc::<Signs>::default();
+        let next = get_default_instrumentation();
+        connection.set_instrumentation(Watch {
+            signs: signs.clone(),
+            texts: self.texts.clone(),
+            next,
+        });
+        Ok(Watched { connection, signs })
+    }
+
+    fn is_permanent(&self, error: &BoxError) -> bool {
+        let error = match error.downcast_ref() {
+            Some(ConnectionError::InvalidConnectionUrl(_)) => return true,
+            Some(ConnectionError::CouldntSetupConfiguration(error)) => Some(error),
+            _ => error.downcast_ref(),
+        };
+        let Some(DatabaseError(_, info)) = error else { return false };
+        // A login, or a database, a privilege or the SQL of `session_setup`. A user's limit on
+        // connections has the second code too, and passes.
+        let state = info.sqlstate().map(|state| state.to_string()).unwrap_or_default();
+        state == "28000" || (state == "42000" && !info.message().contains("_connections"))
+    }
+
+    fn condition(&self, watched: &mut Watched<C>) -> Condition {
+        // Nothing tells whether rows are unread, so any use calls for a clean-up.
+        if watched.signs.used.load(Relaxed) || watched.is_unwatched() {
+            Condition::Dirty
+        } else {
+            Condition::Clean
+        }
+    }
+
+    async fn clean(&self, watched: &mut Watched<C>) -> Result<bool, BoxError> {
+        let doubtful = watched.signs.running.load(Relaxed) || watched.signs.dirty.load(Relaxed);
+        // After a dropped call, the driver would take its reply for that of the next.
+        if doubtful || watched.is_unwatched() || watched.connection.is_broken() {
+            return Ok(false);
+        }
+        self.ping(watched).await?;
+        *watched.connection.transaction_state() = AnsiTransactionManager::default();
+        Ok(true)
+    }
+
+    async fn ping(&self, watched: &mut Watched<C>) -> Result<(), BoxError> {
+        watched.connection.batch_execute(ROLLBACK).await?;
+        watched.signs.used.store(false, Relaxed);
+        Ok(())
+    }
+}
+
+impl<C> fmt::Debug for MySqlManager<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MySqlManager").finish_non_exhaustive()
+    }
+}
+
+/// One of diesel's connections, to which it derefs, and what the pool has seen of its use.
+pub struct Watched<C> {
+    connection: C,
+    signs: Arc<Signs>,
+}
+
+impl<C> Watched<C> {
+    /// Whether a borrower has replaced the instrumentation.
+    fn is_unwatched(&self) -> bool {
+        Arc::strong_count(&self.signs) == 1
+    }
+}
+
+impl<C> Deref for Watched<C> {
+    type Target = C;
+
+    fn deref(&self) -> &C {
+        &self.connection
+    }
+}
+
+impl<C> DerefMut for Watched<C> {
+    fn deref_mut(&mut self) -> &mut C {
+        &mut self.connection
+    }
+}
+
+impl<C> fmt::Debug for Watched<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watched").finish_non_exhaustive()
+    }
+}
+
+#[derive(Default)]
+struct Signs {
+    /// A statement has started since the last clean-up.
+    used: AtomicBool,
+    /// The last one has not finished.
+    running: AtomicBool,
+    /// One may have set session state, or was dropped.
+    dirty: AtomicBool,
+}
+
+struct Watch {
+    signs: Arc<Signs>,
+    texts: Arc<Texts>,
+    next: Option<Box<dyn Instrumentation>>,
+}
+
+impl Instrumentation for Watch {
+    fn on_connection_event(&mut self, event: InstrumentationEvent<'_>) {
+        let Signs { used, running, dirty } = &*self.signs;
+        match &event {
+            InstrumentationEvent::StartQuery { .. } => {
+                used.store(true, Relaxed);
+                dirty.fetch_or(running.swap(true, Relaxed), Relaxed);
+            }
+            // Only this event has the SQL without its parameters.
+            InstrumentationEvent::FinishQuery { query, .. } => {
+                let effect = self.texts.get(&query.to_string()).class.effect;
+                dirty.fetch_or(effect != Effect::Clean, Relaxed);
+                running.store(false, Relaxed);
+            }
+            _ => {}
+        }
+        self.next.on_connection_event(event);
+    }
+}

@@ -1,0 +1,73 @@
+//! diesel's statement cache.
+
+use diesel::prelude::{ExpressionMethods, QueryDsl};
+use diesel_async::RunQueryDsl;
+use millpond_diesel::PgConn;
+use testkit::{FaultProxy, PgBouncer, PoolMode, Postgres};
+
+use crate::{add, database, pool, text, users};
+
+async fn names(conn: &mut PgConn) -> diesel::QueryResult<Vec<String>> {
+    users::table.select(users::name).load(conn).await
+}
+
+#[tokio::test]
+async fn a_cached_statement_costs_one_round_trip() {
+    let (db, bouncer) =
+        (database(), PgBouncer::start(Postgres::shared(), PoolMode::Transaction, 2));
+    for (port, first) in [(db.port(), 0), (bouncer.port(), 100)] {
+        let proxy = FaultProxy::start(port);
+        let pool = pool(db.url_via(proxy.port()), 1);
+        let mut before = 0;
+        for round in 0..=20 {
+            names(&mut pool.acquire().await.unwrap()).await.unwrap();
+            add(&mut pool.acquire().await.unwrap(), first + round).await.unwrap();
+            let mut conn = pool.acquire().await.unwrap();
+            conn.transaction(async |conn| names(conn).await).await.unwrap();
+            if round == 0 {
+                before = proxy.round_trips();
+            }
+        }
+        assert_eq!((proxy.round_trips() - before, pool.stats().resets), (20 * (1 + 1 + 3), 0));
+    }
+}
+
+#[tokio::test]
+async fn a_migration_costs_the_pool_one_error() {
+    let bouncer = PgBouncer::start(Postgres::shared(), PoolMode::Transaction, 2);
+    for through_bouncer in [false, true] {
+        let db = database();
+        let pool = pool(db.url_via(if through_bouncer { bouncer.port() } else { db.port() }), 2);
+        let (mut first, mut second) =
+            (pool.acquire().await.unwrap(), pool.acquire().await.unwrap());
+        add(&mut first, 1).await.unwrap();
+        names(&mut first).await.unwrap();
+        names(&mut second).await.unwrap();
+
+        db.sql("ALTER TABLE users ALTER name TYPE varchar(40)");
+        let error = names(&mut first).await.unwrap_err();
+        assert!(error.to_string().contains("result type"), "{error}");
+        assert_eq!(names(&mut second).await.unwrap(), ["ada"]);
+        if through_bouncer {
+            drop(first);
+            first = pool.acquire().await.unwrap();
+        }
+        assert_eq!(names(&mut first).await.unwrap(), ["ada"]);
+    }
+}
+
+#[tokio::test]
+async fn the_cache_is_bounded_and_the_connection_kept() {
+    let pool = pool(database().url() + "&statement_cache_capacity=4", 1);
+    let mut most = 0;
+    for filters in 0..100 {
+        let mut conn = pool.acquire().await.unwrap();
+        let query = (0..filters)
+            .fold(users::table.into_boxed(), |query, id| query.filter(users::id.ne(id)));
+        assert_eq!(query.count().get_result::<i64>(&mut conn).await, Ok(0));
+        let prepared = text(&mut conn, "count(*)::text FROM pg_prepared_statements").await;
+        most = most.max(prepared.unwrap().parse().unwrap());
+    }
+    assert!((8..=10).contains(&most), "{most}");
+    assert_eq!(pool.stats().connects, 1);
+}
