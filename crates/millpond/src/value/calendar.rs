@@ -208,7 +208,7 @@ impl FromValue for Date {
     fn from_value(value: &Value) -> Result<Self> {
         let timestamp = match value {
             Value::Date(date) => return Ok(*date),
-            Value::Timestamp(timestamp) => *timestamp,
+            Value::Timestamp(at) | Value::LocalTimestamp(at) => *at,
             Value::Text(text) => text.parse().map_err(|_| not_written_as("date (YYYY-MM-DD)"))?,
             _ => return Err(mismatch(value, "a date")),
         };
@@ -231,11 +231,22 @@ impl FromValue for Time {
 impl FromValue for Timestamp {
     fn from_value(value: &Value) -> Result<Self> {
         match value {
-            Value::Timestamp(timestamp) | Value::TimestampTz(timestamp) => Ok(*timestamp),
+            Value::Timestamp(at) | Value::TimestampTz(at) | Value::LocalTimestamp(at) => Ok(*at),
             Value::Date(date) => Ok(Self(date.0.and_time(NaiveTime::MIN))),
             Value::Text(text) => text.parse(),
             _ => Err(mismatch(value, "a timestamp")),
         }
+    }
+}
+
+/// Reads an instant, in UTC. A time that names no zone is taken as UTC, unless it is known not to be.
+pub(super) fn instant(value: &Value) -> Result<Timestamp> {
+    match value {
+        Value::LocalTimestamp(_) => Err(Error::conversion(
+            "the session's time_zone is not UTC, so the value names no instant: leave time_zone \
+             unset, read a date and time without a zone, or select UNIX_TIMESTAMP(..)",
+        )),
+        _ => Timestamp::from_value(value),
     }
 }
 
@@ -251,7 +262,7 @@ impl ToValue for SystemTime {
 
 impl FromValue for SystemTime {
     fn from_value(value: &Value) -> Result<Self> {
-        let nanos = Timestamp::from_value(value)?.unix_nanos();
+        let nanos = instant(value)?.unix_nanos();
         let distance = Duration::from_nanos_u128(nanos.unsigned_abs());
         if nanos < 0 { UNIX_EPOCH.checked_sub(distance) } else { UNIX_EPOCH.checked_add(distance) }
             .ok_or_else(out_of_range)

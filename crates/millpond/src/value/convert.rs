@@ -122,6 +122,7 @@ impl FromValue for String {
             | Value::Date(_)
             | Value::Time(_)
             | Value::Timestamp(_)
+            | Value::LocalTimestamp(_)
             | Value::TimestampTz(_) => Ok(value.to_string()),
             _ => Err(mismatch(value, "text")),
         }

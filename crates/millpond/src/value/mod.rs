@@ -52,6 +52,9 @@ pub enum Value {
     Timestamp(Timestamp),
     /// An instant, given in UTC.
     TimestampTz(Timestamp),
+    /// A date and time from a MySQL session whose `time_zone` is not UTC. It is like
+    /// [`Value::Timestamp`], but cannot be read as an instant.
+    LocalTimestamp(Timestamp),
     /// A UUID, most significant byte first.
     Uuid([u8; 16]),
     /// The text of a JSON document.
@@ -75,6 +78,7 @@ impl Value {
             Self::Time(_) => "time",
             Self::Timestamp(_) => "timestamp",
             Self::TimestampTz(_) => "timestamp with time zone",
+            Self::LocalTimestamp(_) => "local timestamp",
             Self::Uuid(_) => "UUID",
             Self::Json(_) => "JSON",
             Self::Array(_) => "array",
@@ -99,7 +103,7 @@ impl fmt::Display for Value {
             }
             Self::Date(date) => date.fmt(f),
             Self::Time(time) => time.fmt(f),
-            Self::Timestamp(timestamp) => timestamp.fmt(f),
+            Self::Timestamp(at) | Self::LocalTimestamp(at) => at.fmt(f),
             Self::TimestampTz(instant) => write!(f, "{instant}+00:00"),
             Self::Uuid(bytes) => uuid::Uuid::from_bytes(*bytes).fmt(f),
             Self::Array(items) => write_array(items, f),

@@ -9,13 +9,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use crossbeam_utils::atomic::AtomicCell;
 use mysql_async::consts::StatusFlags;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Params, Row, Statement};
 
 use super::cancel::MySqlCanceller;
 use super::error::{is_fatal, lost, translate};
-use super::session::{self, Scope};
+use super::session::{self, Scope, Variables, Zone};
 use super::statement::MySqlStatement;
 use crate::error::Result;
 use crate::sql::driver::Done;
@@ -45,12 +46,12 @@ pub(super) struct Job {
     pub stoppable: bool,
     /// If it fails, it did nothing.
     pub atomic: bool,
-    pub may_set_wait_timeout: bool,
+    pub may_set_variables: bool,
 }
 
 impl From<Request> for Job {
     fn from(request: Request) -> Self {
-        Self { request, stoppable: false, atomic: false, may_set_wait_timeout: false }
+        Self { request, stoppable: false, atomic: false, may_set_variables: false }
     }
 }
 
@@ -70,6 +71,7 @@ pub(super) struct Hatch {
     row: Mutex<Option<Row>>,
     /// Nobody waits for the rows any more.
     pub discard: AtomicBool,
+    pub zone: AtomicCell<Zone>,
 }
 
 impl Hatch {
@@ -151,8 +153,11 @@ impl Line {
                 self.broken |= is_rollback && self.in_transaction;
             }
         }
-        if job.may_set_wait_timeout && !self.broken {
-            self.broken = Box::pin(self.read_wait_timeout()).await.is_err();
+        if job.may_set_variables && !self.broken {
+            match Box::pin(Variables::read(&mut self.conn)).await {
+                Ok(variables) => self.follow(variables),
+                Err(_) => self.broken = true,
+            }
         }
         result.map_err(|error| translate(error, job.atomic))
     }
@@ -172,19 +177,16 @@ impl Line {
         }
     }
 
-    /// Fails unless the answer is to this very question.
-    async fn read_wait_timeout(&mut self) -> mysql_async::Result<()> {
-        let token = fastrand::u32(..);
-        let columns = format!("@@wait_timeout, {token}");
-        let (seconds, echo): (u64, u32) = session::select(&mut self.conn, "", &columns).await?;
-        self.wait_timeout = Duration::from_secs(seconds);
-        if echo == token { Ok(()) } else { Err(mysql_async::DriverError::PacketOutOfOrder.into()) }
+    fn follow(&mut self, variables: Variables) {
+        self.wait_timeout = variables.wait_timeout;
+        self.hatch.zone.store(variables.zone);
     }
 
     async fn exchange(&mut self, request: Request) -> mysql_async::Result<Answer> {
         let mut answer = Answer::default();
         match request {
             Request::Run(statement, params, wanted) => {
+                let zone = self.hatch.zone.load();
                 let mut result = self.conn.exec_iter(statement, params).await?;
                 // A procedure gives any number of results.
                 while !result.is_empty() {
@@ -193,7 +195,7 @@ impl Line {
                         _ if self.hatch.discard.load(Relaxed) => {}
                         Wanted::None => answer.done.rows_affected += 1,
                         Wanted::All => answer.rows.push(row),
-                        Wanted::Portable(of) => of.layout().decode(row, &mut answer.portable),
+                        Wanted::Portable(of) => of.layout().decode(row, zone, &mut answer.portable),
                         Wanted::OneByOne => self.hatch.pass(row).await,
                     }
                 }
@@ -213,7 +215,7 @@ impl Line {
             Request::Reset => {
                 let setup = self.canceller.endpoint.session_setup();
                 let reset = Box::pin(session::reset(&mut self.conn, setup, &self.scope)).await?;
-                answer.restored = reset.inspect(|&limit| self.wait_timeout = limit).is_some();
+                answer.restored = reset.inspect(|&variables| self.follow(variables)).is_some();
             }
         }
         Ok(answer)

@@ -14,7 +14,7 @@ use super::cancel::{KillLine, MySqlCanceller};
 use super::dial::Endpoint;
 use super::error::{lost, translate};
 use super::job::{Answer, Hatch, Job, Line, Request, Wanted};
-use super::session;
+use super::session::{self, Variables};
 use super::socket::Socket;
 use super::statement::{MySqlStatement, split_names};
 use crate::drivers::parked::Parked;
@@ -76,12 +76,13 @@ impl MySqlLink {
         let identity = login.identity.filter(|_| !behind_pooler);
         let canceller = Arc::new(MySqlCanceller::new(endpoint, kill_line, login.id, identity));
         let hatch = Arc::<Hatch>::default();
+        hatch.zone.store(login.variables.zone);
         let line = Line {
             conn,
             canceller: canceller.clone(),
             hatch: hatch.clone(),
             scope: login.scope,
-            wait_timeout: login.wait_timeout,
+            wait_timeout: login.variables.wait_timeout,
             answered_at: Instant::now(),
             in_transaction: false,
             broken: false,
@@ -170,7 +171,7 @@ impl MySqlLink {
         if !line.conn.is_disconnected() && line.conn.id() == id {
             self.line = Parked::Here(line);
             // mysql_async first reads past unread rows, and rolls back a dropped `Transaction`.
-            let job = Job { stoppable: true, may_set_wait_timeout: true, ..Request::Ping.into() };
+            let job = Job { stoppable: true, may_set_variables: true, ..Request::Ping.into() };
             let _ = self.ask(job).await;
         }
         Ok(output)
@@ -193,14 +194,9 @@ fn run(call: Call<'_>, params: Params, wanted: Wanted) -> Result<Job> {
         request,
         stoppable: !(class.control == Control::Commit && class.atomic),
         atomic: class.atomic,
-        may_set_wait_timeout: class.effect == Effect::SetsState
-            && names_wait_timeout(&call.text.sql),
+        may_set_variables: class.effect == Effect::SetsState
+            && Variables::are_named_in(&call.text.sql),
     })
-}
-
-fn names_wait_timeout(sql: &str) -> bool {
-    let mut words = sql.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    words.any(|word| word.eq_ignore_ascii_case("wait_timeout"))
 }
 
 impl Link for MySqlLink {
@@ -270,7 +266,7 @@ impl Link for MySqlLink {
         params: &'a [Value],
     ) -> BoxFuture<'a, Result<Done>> {
         Box::pin(async move {
-            let params = MySqlStatement::of(call)?.bind(params)?;
+            let params = MySqlStatement::of(call)?.bind(params, self.hatch.zone.load())?;
             Ok(self.run(call, params, Wanted::None).await?.done)
         })
     }
@@ -283,7 +279,11 @@ impl Link for MySqlLink {
         Box::pin(async move {
             let statement = MySqlStatement::of(call)?;
             let wanted = Wanted::Portable(statement.clone());
-            Ok(self.run(call, statement.bind(params)?, wanted).await?.portable.take())
+            Ok(self
+                .run(call, statement.bind(params, self.hatch.zone.load())?, wanted)
+                .await?
+                .portable
+                .take())
         })
     }
 
@@ -292,16 +292,17 @@ impl Link for MySqlLink {
         call: Call<'a>,
         params: &'a [Value],
     ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(
-            async move { self.start_cursor(call, MySqlStatement::of(call)?.bind(params)?).await },
-        )
+        Box::pin(async move {
+            self.start_cursor(call, MySqlStatement::of(call)?.bind(params, self.hatch.zone.load())?)
+                .await
+        })
     }
 
     fn poll_row(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Row>>> {
         let mut rows = Collector::default();
         if let Some((row, statement)) = ready!(self.poll_native_row(cx)?).zip(self.cursor.as_ref())
         {
-            statement.layout().decode(row, &mut rows);
+            statement.layout().decode(row, self.hatch.zone.load(), &mut rows);
         }
         Poll::Ready(rows.take_one().map(Ok))
     }
@@ -314,7 +315,7 @@ impl Link for MySqlLink {
             }
             let job = Job {
                 stoppable: sql != "COMMIT",
-                may_set_wait_timeout: names_wait_timeout(sql),
+                may_set_variables: Variables::are_named_in(sql),
                 ..Request::Script(sql.to_owned()).into()
             };
             self.ask(job).await.map(drop)

@@ -16,6 +16,48 @@ const ROLE: &str = "CONCAT_WS('', '' /*!80000 , CURRENT_ROLE() */ \
 /// The driver's defaults, whatever the server's are. The URL's variables override them.
 const DEFAULTS: &str = "SET autocommit = 1, time_zone = '+00:00'";
 
+/// The columns from which [`Variables`] are made.
+const VARIABLES: &str = "@@wait_timeout, UPPER(@@time_zone) IN ('+00:00', 'UTC', 'ETC/UTC', 'GMT') \
+    OR (@@time_zone = 'SYSTEM' AND @@system_time_zone = 'UTC')";
+
+/// The zone in which a session reads and writes times. None travels with a value.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Zone {
+    #[default]
+    Utc,
+    Other,
+}
+
+/// The session variables that the driver follows.
+#[derive(Clone, Copy)]
+pub(super) struct Variables {
+    pub wait_timeout: Duration,
+    pub zone: Zone,
+}
+
+impl Variables {
+    fn new(seconds: u64, is_utc: bool) -> Self {
+        let zone = if is_utc { Zone::Utc } else { Zone::Other };
+        Self { wait_timeout: Duration::from_secs(seconds), zone }
+    }
+
+    pub fn are_named_in(sql: &str) -> bool {
+        let mut words = sql.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        words.any(|word| ["wait_timeout", "time_zone"].iter().any(|n| word.eq_ignore_ascii_case(n)))
+    }
+
+    /// Fails unless the answer is to this very question.
+    pub async fn read(conn: &mut Conn) -> Result<Self> {
+        let token = fastrand::u32(..);
+        let (seconds, is_utc, echo): (_, _, u32) =
+            select(conn, "", &format!("{VARIABLES}, {token}")).await?;
+        if echo != token {
+            return Err(DriverError::PacketOutOfOrder.into());
+        }
+        Ok(Self::new(seconds, is_utc))
+    }
+}
+
 /// What `COM_RESET_CONNECTION` does not put back.
 #[derive(Clone, Default)]
 pub(super) struct Scope {
@@ -30,7 +72,7 @@ pub(super) struct Login {
     pub identity: Option<Vec<u8>>,
     pub writable: bool,
     pub scope: Scope,
-    pub wait_timeout: Duration,
+    pub variables: Variables,
 }
 
 /// An expression for the server together with the user and client address of its session `id`.
@@ -56,15 +98,17 @@ pub(super) async fn select<T: FromRow>(conn: &mut Conn, before: &str, columns: &
 
 pub(super) async fn log_in(conn: &mut Conn, setup: &str) -> Result<Login> {
     let before = format!("{DEFAULTS}; {setup}; ");
-    let basics = "CONNECTION_ID(), @@wait_timeout, DATABASE()";
+    let basics = "CONNECTION_ID(), DATABASE()";
     let read_only = "CONCAT(@@read_only, @@innodb_read_only \
         /*M! , @@tx_read_only */ /*!50720 , @@transaction_read_only */)";
-    let all = format!("{basics}, {ROLE}, {read_only}, {}", identity("CONNECTION_ID()"));
-    let (id, seconds, database, role, read_only, identity): (_, _, _, _, String, _) =
+    let all =
+        format!("{basics}, {VARIABLES}, {ROLE}, {read_only}, {}", identity("CONNECTION_ID()"));
+    let (id, database, seconds, is_utc, role, read_only, identity): (_, _, _, _, _, String, _) =
         match select(conn, &before, &all).await {
             // Other servers that speak the protocol lack some of these.
             Err(mysql_async::Error::Server(_)) => {
-                select(conn, &before, &format!("{basics}, '', '', NULL")).await?
+                let few = format!("{basics}, @@wait_timeout, @@time_zone = '+00:00', '', '', NULL");
+                select(conn, &before, &few).await?
             }
             row => row?,
         };
@@ -73,18 +117,22 @@ pub(super) async fn log_in(conn: &mut Conn, setup: &str) -> Result<Login> {
         identity,
         writable: read_only.trim_start_matches("OFF").bytes().all(|flag| flag == b'0'),
         scope: Scope { database, role },
-        wait_timeout: Duration::from_secs(seconds),
+        variables: Variables::new(seconds, is_utc),
     })
 }
 
-/// Returns the session to `login`, and gives its `wait_timeout`, or `None` if it cannot be done.
-pub(super) async fn reset(conn: &mut Conn, setup: &str, login: &Scope) -> Result<Option<Duration>> {
+/// Returns the session to `login`, and gives its variables, or `None` if it cannot be done.
+pub(super) async fn reset(
+    conn: &mut Conn,
+    setup: &str,
+    login: &Scope,
+) -> Result<Option<Variables>> {
     if !conn.reset().await? {
         return Ok(None);
     }
     let (before, columns) =
-        (format!("{DEFAULTS}; {setup}; "), format!("@@wait_timeout, DATABASE(), {ROLE}"));
-    let (seconds, database, role): (_, Option<Vec<u8>>, Vec<u8>) =
+        (format!("{DEFAULTS}; {setup}; "), format!("{VARIABLES}, DATABASE(), {ROLE}"));
+    let (seconds, is_utc, database, role): (_, _, Option<Vec<u8>>, Vec<u8>) =
         select(conn, &before, &columns).await?;
     // The role comes first, as it may be what grants the database.
     if role != login.role {
@@ -97,5 +145,5 @@ pub(super) async fn reset(conn: &mut Conn, setup: &str, login: &Scope) -> Result
         let name = String::from_utf8_lossy(name).replace('`', "``");
         conn.query_drop(format!("USE `{name}`")).await?;
     }
-    Ok(Some(Duration::from_secs(seconds)))
+    Ok(Some(Variables::new(seconds, is_utc)))
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use mysql_async::{Params, Statement};
 use mysql_common::named_params::ParsedNamedParams;
 
+use super::session::Zone;
 use super::values::{Layout, encode};
 use crate::error::{Error, Result};
 use crate::sql::driver::Call;
@@ -47,14 +48,14 @@ impl MySqlStatement {
         self.layout.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn bind(&self, params: &[Value]) -> Result<Params> {
+    pub fn bind(&self, params: &[Value], zone: Zone) -> Result<Params> {
         if let Some(name) = self.names.first() {
             return Err(Error::misuse(format!(
                 ":{} reads as a named parameter, which needs a MySqlPool: use ?; {COLON_REMEDY}",
                 String::from_utf8_lossy(name)
             )));
         }
-        self.counted(encode(params)?)
+        self.counted(encode(params, zone)?)
     }
 
     pub fn bind_native(&self, params: &Params) -> Result<Params> {

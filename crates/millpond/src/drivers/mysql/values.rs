@@ -5,20 +5,21 @@ use std::sync::Arc;
 use mysql_async::consts::{ColumnFlags, ColumnType};
 use mysql_async::{Column as NativeColumn, Value as Native};
 
+use super::session::Zone;
 use crate::error::{Error, Result};
 use crate::value::{Cell, Collector, Column, Date, Draft, Time, Timestamp, Value};
 
 const BINARY_CHARSET: u16 = 63;
 
-pub(super) fn encode(params: &[Value]) -> Result<Vec<Native>> {
+pub(super) fn encode(params: &[Value], zone: Zone) -> Result<Vec<Native>> {
     let encode = |(index, value)| {
-        parameter(value)
+        parameter(value, zone)
             .map_err(|why| Error::conversion(format!("cannot send parameter {}: {why}", index + 1)))
     };
     params.iter().enumerate().map(encode).collect()
 }
 
-fn parameter(value: &Value) -> Result<Native, &'static str> {
+fn parameter(value: &Value, zone: Zone) -> Result<Native, &'static str> {
     let micros = |time: Time| time.nanosecond() / 1000;
     let moment = |date: Date, (hour, minute, second, micros)| match u16::try_from(date.year()) {
         Ok(year @ ..=9999) => {
@@ -38,7 +39,13 @@ fn parameter(value: &Value) -> Result<Native, &'static str> {
         Value::Uuid(_) => value.to_string().into(),
         Value::Date(date) => moment(*date, (0, 0, 0, 0))?,
         Value::Time(t) => Native::Time(false, 0, t.hour(), t.minute(), t.second(), micros(*t)),
-        Value::Timestamp(at) | Value::TimestampTz(at) => {
+        Value::TimestampTz(_) if zone != Zone::Utc => {
+            return Err(
+                "the session's time_zone is not UTC, so the server would take the instant \
+                for another: leave time_zone unset, or pass a date and time without a zone",
+            );
+        }
+        Value::Timestamp(at) | Value::TimestampTz(at) | Value::LocalTimestamp(at) => {
             let time = at.time();
             moment(at.date(), (time.hour(), time.minute(), time.second(), micros(time)))?
         }
@@ -60,7 +67,7 @@ impl Layout {
 
     /// Converts a row, first adapting to its columns: a parameter's type, a changed table or a
     /// procedure's next result can all alter them.
-    pub fn decode(&mut self, row: mysql_async::Row, rows: &mut Collector) {
+    pub fn decode(&mut self, row: mysql_async::Row, zone: Zone, rows: &mut Collector) {
         if !std::ptr::eq(row.columns_ref(), &*self.native) {
             match row.columns() {
                 same if same == self.native => self.native = same,
@@ -71,13 +78,13 @@ impl Layout {
         for (value, column) in row.unwrap_raw().into_iter().zip(&*self.native) {
             match value.unwrap_or(Native::NULL) {
                 Native::Bytes(bytes) => push_bytes(bytes, column, cells),
-                value => cells.push(cell(value, column)),
+                value => cells.push(cell(value, column, zone)),
             }
         }
     }
 }
 
-fn cell(value: Native, column: &NativeColumn) -> Cell {
+fn cell(value: Native, column: &NativeColumn, zone: Zone) -> Cell {
     Ok(match value {
         Native::NULL => Value::Null,
         Native::Int(number) => Value::Int(number),
@@ -92,9 +99,11 @@ fn cell(value: Native, column: &NativeColumn) -> Cell {
                      select it with NULLIF or CAST(.. AS CHAR)"
                 )
             })?;
+            let at = Timestamp::new(date, time_of_day(hour, minute, second, micros)?);
             match column.column_type() {
                 ColumnType::MYSQL_TYPE_DATE | ColumnType::MYSQL_TYPE_NEWDATE => Value::Date(date),
-                _ => Timestamp::new(date, time_of_day(hour, minute, second, micros)?).into(),
+                _ if zone == Zone::Utc => Value::Timestamp(at),
+                _ => Value::LocalTimestamp(at),
             }
         }
         Native::Time(false, 0, hour, minute, second, micros) => {

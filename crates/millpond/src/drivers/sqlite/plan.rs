@@ -164,6 +164,7 @@ fn stored(value: &Value) -> Result<ToSqlOutput<'_>, &'static str> {
         | Value::Time(_)
         | Value::Timestamp(_)
         | Value::TimestampTz(_)
+        | Value::LocalTimestamp(_)
         | Value::Uuid(_) => return Ok(value.to_string().into()),
     }))
 }

@@ -1,6 +1,7 @@
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Utc};
 
 use crate::error::Result;
+use crate::value::calendar::instant;
 use crate::value::{Date, FromValue, Time, Timestamp, ToValue, Value};
 
 fn timestamp(naive: NaiveDateTime) -> Result<Timestamp> {
@@ -51,7 +52,7 @@ impl<Zone: TimeZone> ToValue for DateTime<Zone> {
 
 impl FromValue for DateTime<Utc> {
     fn from_value(value: &Value) -> Result<Self> {
-        Ok(NaiveDateTime::from_value(value)?.and_utc())
+        Ok(instant(value)?.0.and_utc())
     }
 }
 

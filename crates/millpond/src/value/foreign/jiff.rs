@@ -1,7 +1,7 @@
 use jiff::civil;
 
 use crate::error::Result;
-use crate::value::calendar::out_of_range;
+use crate::value::calendar::{instant, out_of_range};
 use crate::value::{Date, FromValue, Time, Timestamp, ToValue, Value};
 
 fn our_date(date: civil::Date) -> Result<Date> {
@@ -22,6 +22,10 @@ fn their_time(time: Time) -> Result<civil::Time> {
     let nanosecond = time.nanosecond() as i32;
     civil::Time::new(time.hour() as i8, time.minute() as i8, time.second() as i8, nanosecond)
         .map_err(|_| out_of_range())
+}
+
+fn their_timestamp(at: Timestamp) -> Result<civil::DateTime> {
+    Ok(civil::DateTime::from_parts(their_date(at.date())?, their_time(at.time())?))
 }
 
 impl ToValue for civil::Date {
@@ -56,8 +60,7 @@ impl ToValue for civil::DateTime {
 
 impl FromValue for civil::DateTime {
     fn from_value(value: &Value) -> Result<Self> {
-        let timestamp = Timestamp::from_value(value)?;
-        Ok(Self::from_parts(their_date(timestamp.date())?, their_time(timestamp.time())?))
+        their_timestamp(Timestamp::from_value(value)?)
     }
 }
 
@@ -70,7 +73,7 @@ impl ToValue for jiff::Timestamp {
 impl FromValue for jiff::Timestamp {
     fn from_value(value: &Value) -> Result<Self> {
         jiff::tz::Offset::UTC
-            .to_timestamp(civil::DateTime::from_value(value)?)
+            .to_timestamp(their_timestamp(instant(value)?)?)
             .map_err(|_| out_of_range())
     }
 }

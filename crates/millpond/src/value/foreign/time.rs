@@ -1,7 +1,7 @@
 use time::{OffsetDateTime, PrimitiveDateTime};
 
 use crate::error::Result;
-use crate::value::calendar::out_of_range;
+use crate::value::calendar::{instant, out_of_range};
 use crate::value::{Date, FromValue, Time, Timestamp, ToValue, Value};
 
 fn our_date(date: time::Date) -> Result<Date> {
@@ -21,6 +21,10 @@ fn their_date(date: Date) -> Result<time::Date> {
 fn their_time(time: Time) -> Result<time::Time> {
     time::Time::from_hms_nano(time.hour(), time.minute(), time.second(), time.nanosecond())
         .map_err(|_| out_of_range())
+}
+
+fn their_timestamp(at: Timestamp) -> Result<PrimitiveDateTime> {
+    Ok(PrimitiveDateTime::new(their_date(at.date())?, their_time(at.time())?))
 }
 
 impl ToValue for time::Date {
@@ -55,8 +59,7 @@ impl ToValue for PrimitiveDateTime {
 
 impl FromValue for PrimitiveDateTime {
     fn from_value(value: &Value) -> Result<Self> {
-        let timestamp = Timestamp::from_value(value)?;
-        Ok(Self::new(their_date(timestamp.date())?, their_time(timestamp.time())?))
+        their_timestamp(Timestamp::from_value(value)?)
     }
 }
 
@@ -68,6 +71,6 @@ impl ToValue for OffsetDateTime {
 
 impl FromValue for OffsetDateTime {
     fn from_value(value: &Value) -> Result<Self> {
-        Ok(PrimitiveDateTime::from_value(value)?.assume_utc())
+        Ok(their_timestamp(instant(value)?)?.assume_utc())
     }
 }

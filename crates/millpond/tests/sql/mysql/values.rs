@@ -1,4 +1,7 @@
-use millpond::{Date, ErrorKind, Value};
+use std::time::{Duration, SystemTime};
+
+use chrono::{DateTime, NaiveDateTime, Utc};
+use millpond::{Date, Db, ErrorKind, Executor, Value};
 
 use crate::support::{Fixture, fails, on};
 
@@ -6,6 +9,8 @@ on!([mysql] {
     edge_values_are_read_exactly_or_refused,
     a_parameter_that_mysql_lacks_is_refused,
     an_instant_is_stored_as_that_instant,
+    away_from_utc_instants_are_refused_and_naive_times_work,
+    the_time_zone_is_followed_however_it_is_set,
 });
 
 async fn edge_values_are_read_exactly_or_refused(on: Fixture) {
@@ -62,4 +67,61 @@ async fn an_instant_is_stored_as_that_instant(on: Fixture) {
     let read: (jiff::Timestamp, i64) =
         db.query_one_as("SELECT at, UNIX_TIMESTAMP(at) FROM t", ()).await.unwrap();
     assert_eq!(read, (instant, 1_700_000_000));
+}
+
+fn in_zone(on: &Fixture, zone: &str) -> Db {
+    let joint = if on.url.contains('?') { '&' } else { '?' };
+    Db::builder(format!("{}{joint}time_zone={zone}", on.url)).max_size(1).open().unwrap()
+}
+
+async fn away_from_utc_instants_are_refused_and_naive_times_work(on: Fixture) {
+    let db = in_zone(&on, "%2B02:00");
+    db.script("CREATE TABLE t (at TIMESTAMP NULL, wall DATETIME)").await.unwrap();
+    let instant = SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000);
+    let sent = db.execute("INSERT INTO t (at) VALUES (?)", (instant,)).await;
+    fails(sent, ErrorKind::Conversion, &["parameter 1", "time_zone"]);
+
+    let wall: NaiveDateTime = "2023-11-15T00:13:20".parse().unwrap();
+    db.execute("INSERT INTO t VALUES (?, ?)", (wall, wall)).await.unwrap();
+    let select = "SELECT at, wall, NOW(), UNIX_TIMESTAMP(at) FROM t";
+    let streamed = futures_util::StreamExt::next(&mut db.stream(select, ()).await.unwrap()).await;
+    for row in [db.query_one(select, ()).await.unwrap(), streamed.unwrap().unwrap()] {
+        assert_eq!((row.get(0).unwrap(), row.get(1).unwrap()), (wall, wall));
+        assert_eq!(row.get::<String>(0).unwrap(), "2023-11-15 00:13:20");
+        assert_eq!(row.get::<i64>(3).unwrap(), 1_700_000_000);
+        for column in 0..3 {
+            let why = &["time_zone"];
+            fails(row.get::<Option<SystemTime>>(column), ErrorKind::Conversion, why);
+            fails(row.get::<DateTime<Utc>>(column), ErrorKind::Conversion, why);
+            fails(row.get::<jiff::Timestamp>(column), ErrorKind::Conversion, why);
+            fails(row.get::<time::OffsetDateTime>(column), ErrorKind::Conversion, why);
+        }
+        let again = [row.get::<Value>(0).unwrap()];
+        assert_eq!(db.query("SELECT 1 FROM t WHERE at = ?", again).await.unwrap().len(), 1);
+    }
+}
+
+async fn the_time_zone_is_followed_however_it_is_set(on: Fixture) {
+    async fn takes_instants(mut ex: impl Executor) -> bool {
+        let sent = ex.query("SELECT ?", (SystemTime::now(),)).await;
+        let read = ex.query_scalar::<SystemTime>("SELECT NOW()", ()).await;
+        assert_eq!(sent.is_ok(), read.is_ok(), "{sent:?}, {read:?}");
+        read.is_ok()
+    }
+
+    assert!(takes_instants(&in_zone(&on, "%2B0:00")).await);
+    let set_up = on.builder().session_setup("SET time_zone = '-05:00'").open().unwrap();
+    assert!(!takes_instants(&set_up).await);
+
+    for (usual, other, usual_is_utc) in [("%2B00:00", "+09:00", true), ("-05:00", "+00:00", false)]
+    {
+        let db = in_zone(&on, usual);
+        let mut conn = db.acquire().await.unwrap();
+        assert_eq!(takes_instants(&mut conn).await, usual_is_utc);
+        conn.execute(format!("SET @@session.TIME_ZONE = '{other}'"), ()).await.unwrap();
+        assert_eq!(takes_instants(&mut conn).await, !usual_is_utc);
+        drop(conn);
+        assert_eq!(takes_instants(&db).await, usual_is_utc);
+        assert_eq!(db.stats().connects, 1);
+    }
 }
