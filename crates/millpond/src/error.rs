@@ -112,8 +112,9 @@ impl Error {
 
     /// Attaches the underlying error. The message should already say what it says.
     #[must_use]
-    pub fn with_source(self, source: impl Into<BoxError>) -> Self {
-        self.with_shared_source(Arc::from(source.into()))
+    pub fn with_source(mut self, source: impl Into<BoxError>) -> Self {
+        self.0.source = Some(Arc::from(source.into()));
+        self
     }
 
     /// Attaches the server's code.
@@ -147,22 +148,22 @@ impl Error {
         self.0.did_not_run
     }
 
-    fn with_shared_source(mut self, source: Arc<dyn std::error::Error + Send + Sync>) -> Self {
-        self.0.source = Some(source);
-        self
-    }
-
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.0.kind = kind;
         self
     }
 
-    /// Changes the kind and puts `context` before the message, keeping code and source.
+    /// Puts `context` before the message.
     #[cold]
-    pub(crate) fn recast(mut self, kind: ErrorKind, context: impl fmt::Display) -> Self {
-        self.0.kind = kind;
+    pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         self.0.message = format!("{context}: {}", self.0.message);
         self
+    }
+
+    /// Changes the kind and puts `context` before the message, keeping code and source.
+    #[cold]
+    pub(crate) fn recast(self, kind: ErrorKind, context: impl fmt::Display) -> Self {
+        self.with_kind(kind).context(context)
     }
 
     /// Changes the kind and the message, keeping code and source.

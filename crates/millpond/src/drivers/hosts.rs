@@ -126,10 +126,9 @@ impl Hosts {
             Ok(Found::Wanted(connection) | Found::Tolerable(connection)) => Ok(connection),
             Err(failures) => {
                 let rejected = failures.iter().all(|(_, error)| is_rejection(error));
-                let named = failures.into_iter().map(|((index, _), error)| {
-                    let kind = error.kind();
-                    error.recast(kind, &self.list[index])
-                });
+                let named = failures
+                    .into_iter()
+                    .map(|((index, _), error)| error.context(&self.list[index]));
                 let kind = if rejected { ErrorKind::ConnectRejected } else { ErrorKind::Connect };
                 Err(combine(named.collect(), kind))
             }

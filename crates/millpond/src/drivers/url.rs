@@ -15,10 +15,13 @@ use crate::sql::driver::Dialect;
 /// Room for the longest cloud access tokens, many times over.
 const MAX_LENGTH: usize = 32 << 10;
 
+/// How the address starts in a data source name of Go's MySQL driver.
+pub(crate) const GO_NETWORKS: [&str; 4] = ["tcp(", "tcp4(", "tcp6(", "unix("];
+
 /// The database that `url` is meant for.
 pub(crate) fn dialect_of(url: &str) -> Result<Dialect> {
     let url = tidy(url)?;
-    let go_network = ["tcp(", "tcp4(", "tcp6(", "unix("]
+    let go_network = GO_NETWORKS
         .iter()
         .any(|network| url.starts_with(network) || url.contains(&format!("@{network}")));
     let (scheme, rest) = scheme_of(url).unwrap_or_default();

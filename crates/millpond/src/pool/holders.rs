@@ -11,8 +11,7 @@ use super::clock::{NEVER, nanos};
 use super::meter::Meter;
 use super::shared::Shared;
 use super::{Manager, Site};
-pub use crate::observe::Activity;
-use crate::observe::Hold;
+use crate::observe::{Activity, Hold};
 
 /// One present lease.
 #[derive(Clone, Debug)]
@@ -22,9 +21,9 @@ pub struct Holder {
     pub site: &'static Location<'static>,
     /// How long it has been held.
     pub age: Duration,
-    /// What it is doing,
+    /// What it is doing.
     pub activity: Activity,
-    /// and for how long.
+    /// How long it has been doing that.
     pub activity_age: Duration,
     /// Whether it is exempt from leak reports.
     pub long_lived: bool,

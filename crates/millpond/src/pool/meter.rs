@@ -7,8 +7,7 @@ use crossbeam_utils::atomic::AtomicCell;
 use tokio::task;
 
 use super::Site;
-use super::holders::Activity;
-use crate::observe::Histogram;
+use crate::observe::{Activity, Histogram};
 
 /// A number with one writer at a time.
 #[derive(Default)]

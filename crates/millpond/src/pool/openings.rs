@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Site;
+use super::holders::line_of;
 
 /// So many pools of one name, from one line,
 const MANY: u32 = 20;
@@ -33,7 +34,7 @@ pub(crate) fn note_opening(site: Site, pool: &str) {
     let warn = seen.count >= MANY && !std::mem::replace(&mut seen.warned, true);
     drop(sites);
     if warn {
-        let site = format!("{}:{}", site.file(), site.line());
+        let site = line_of(site);
         tracing::warn!(
             pool,
             site,

@@ -114,7 +114,7 @@ impl<M: Manager> Shared<M> {
                 Error::new(ErrorKind::Closed, format!("pool {name:?} is closed"))
             }
             (Refusal::Hopeless, Some((cause, _))) => {
-                cause.clone().recast(cause.kind(), format!("pool {name:?} cannot connect"))
+                cause.clone().context(format!("pool {name:?} cannot connect"))
             }
             (Refusal::Hopeless, None) => Error::new(
                 ErrorKind::ConnectRejected,

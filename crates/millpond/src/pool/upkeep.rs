@@ -79,9 +79,7 @@ async fn dial<M: Manager>(shared: &Shared<M>) -> Result<M::Connection, Error> {
     };
     shared.manager.close(connection).await;
     let permanent = cause.downcast_ref().is_some_and(|e: &Error| e.kind() == ErrorKind::Misuse);
-    let error = connect_error(cause, permanent);
-    let kind = error.kind();
-    Err(error.recast(kind, "the after_connect hook failed"))
+    Err(connect_error(cause, permanent).context("the after_connect hook failed"))
 }
 
 fn connect_error(cause: BoxError, permanent: bool) -> Error {

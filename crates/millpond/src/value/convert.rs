@@ -56,10 +56,8 @@ pub trait FromValue: Sized {
     fn vec_from_value(value: &Value) -> Result<Vec<Self>> {
         let Value::Array(items) = value else { return Err(mismatch(value, "an array")) };
         let read = |(position, item)| {
-            Self::from_value(item).map_err(|error| {
-                let kind = error.kind();
-                error.recast(kind, format_args!("element {position}"))
-            })
+            Self::from_value(item)
+                .map_err(|error| error.context(format_args!("element {position}")))
         };
         items.iter().enumerate().map(read).collect()
     }

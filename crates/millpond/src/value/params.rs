@@ -50,8 +50,7 @@ impl<const N: usize> Params for &[Value; N] {
 }
 
 fn in_parameter(error: Error, index: usize) -> Error {
-    let kind = error.kind();
-    error.recast(kind, format_args!("parameter {}", index + 1))
+    error.context(format_args!("parameter {}", index + 1))
 }
 
 /// Calls `$each!` with the types and indexes of every tuple of 1 to 16.

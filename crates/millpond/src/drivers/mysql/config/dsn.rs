@@ -1,9 +1,7 @@
 //! Splits Go's `user:password@tcp(host:port)/database?key=value`. Its login is never escaped.
 
-use crate::drivers::url::{self, Authority, Parts};
+use crate::drivers::url::{self, Authority, GO_NETWORKS, Parts};
 use crate::error::{Error, Result};
-
-const NETWORKS: [&str; 4] = ["tcp(", "tcp4(", "tcp6(", "unix("];
 
 pub(super) fn split(dsn: &str) -> Result<Parts> {
     let (login, location) = part_login(dsn)?;
@@ -25,7 +23,7 @@ pub(super) fn split(dsn: &str) -> Result<Parts> {
 
 /// The login, and the rest from the network or the `/` on.
 fn part_login(dsn: &str) -> Result<(&str, &str)> {
-    let has_network = |text: &str| NETWORKS.iter().any(|network| text.starts_with(network));
+    let has_network = |text: &str| GO_NETWORKS.iter().any(|network| text.starts_with(network));
     let cuts = dsn.match_indices('@').map(|(at, _)| (&dsn[..at], &dsn[at + 1..]));
     let mut readings: Vec<_> = std::iter::once(("", dsn))
         .chain(cuts)
