@@ -58,7 +58,7 @@ impl fmt::Display for Activity {
 
 /// Present leases that one line of code acquired, and that are doing the same thing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct Hold {
     /// The line, as `file:line`.

@@ -7,7 +7,7 @@ use super::{Hold, Stats};
 /// The difference of two [`Stats`], from [`Stats::since`]. A figure is `None` where its source
 /// does not have it, so that one can also be filled in from another pool's metrics.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct Interval {
     /// The time between the snapshots.
@@ -55,6 +55,7 @@ pub struct Interval {
 impl Stats {
     /// What has happened since `earlier`. If that is from before the pool was reopened, it is all
     /// that has happened since the opening.
+    #[must_use]
     pub fn since(&self, earlier: &Stats) -> Interval {
         let restarted = self.uptime < earlier.uptime || self.acquires < earlier.acquires;
         let opening = Stats::default();

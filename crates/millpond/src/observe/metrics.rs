@@ -193,7 +193,7 @@ impl Reading {
             ],
             Closes => {
                 let closes = stats.closes_by_reason.by_name();
-                closes.map(|(why, n)| (vec![why], counter(n as f64))).into()
+                closes.map(|(why, n)| (vec![why], counter(n as f64))).collect()
             }
         }
     }

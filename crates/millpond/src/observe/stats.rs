@@ -7,7 +7,7 @@ use super::{Brief, Histogram, Hold};
 
 /// A pool's figures at one moment. Counts and times are totals since it opened.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct Stats {
     /// The pool's name.
@@ -96,7 +96,7 @@ pub struct Stats {
 
 /// How many connections have left a pool, by reason.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct Closes {
     /// There were more than `max_idle`, or than a lowered `max_size`.
@@ -139,8 +139,8 @@ impl Closes {
         } += 1;
     }
 
-    /// Each reason's name and count.
-    pub fn by_name(&self) -> [(&'static str, u64); 7] {
+    /// Each reason's name and count. Later releases may add reasons.
+    pub fn by_name(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         [
             ("idle_cap", self.idle_cap),
             ("idle_time", self.idle_time),
@@ -150,10 +150,11 @@ impl Closes {
             ("retired", self.retired),
             ("detached", self.detached),
         ]
+        .into_iter()
     }
 
     pub(crate) fn total(&self) -> u64 {
-        self.by_name().iter().map(|(_, count)| count).sum()
+        self.by_name().map(|(_, count)| count).sum()
     }
 }
 
@@ -169,5 +170,19 @@ impl fmt::Display for Stats {
              {connects} connects, {connect_failures} failed, {closes} closed",
             Brief(self.wait_time)
         )
+    }
+}
+
+#[cfg(all(test, feature = "serde"))]
+mod tests {
+    #[test]
+    fn stats_saved_before_a_figure_existed_still_load() {
+        let saved =
+            r#"{"open": 3, "closes_by_reason": {"broken": 2}, "long_holds": [{"count": 1}]}"#;
+        let stats: super::Stats = serde_json::from_str(saved).unwrap();
+        assert_eq!(
+            (stats.open, stats.closes_by_reason.total(), stats.long_holds[0].count),
+            (3, 2, 1)
+        );
     }
 }

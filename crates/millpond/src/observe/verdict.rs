@@ -73,12 +73,14 @@ impl fmt::Display for Finding {
 
 /// What is wrong with a pool, judged from two snapshots some seconds apart. There is always at
 /// least one finding, which may be [`Diagnosis::NotThePool`].
+#[must_use]
 pub fn diagnose(earlier: &Stats, later: &Stats) -> Vec<Finding> {
     later.since(earlier).diagnose()
 }
 
 impl Interval {
     /// As [`diagnose`], claiming only what the figures that are present support.
+    #[must_use]
     pub fn diagnose(&self) -> Vec<Finding> {
         let unreachable = self.cannot_connect();
         // Callers who wait for a server that is away say nothing about the pool's size.

@@ -19,8 +19,7 @@ pub struct Column {
 }
 
 impl Column {
-    /// Describes a column, for a driver.
-    #[doc(hidden)]
+    /// Describes a column, for a driver or a test.
     pub fn new(name: impl Into<String>, type_name: impl Into<String>) -> Self {
         Self { name: name.into(), type_name: type_name.into() }
     }
@@ -63,8 +62,7 @@ pub(super) enum Slot {
 }
 
 impl Row {
-    /// Makes a row with one cell for each column, for a driver.
-    #[doc(hidden)]
+    /// Makes a row with one cell for each column, for a driver or a test.
     pub fn new(columns: Arc<[Column]>, cells: Vec<Cell>) -> Self {
         let slots = cells.into_iter().map(Slot::Other).collect();
         Self { page: Arc::new(Page { columns, slots, text: String::new() }), first: 0 }
@@ -145,20 +143,26 @@ fn no_column(which: fmt::Arguments<'_>, columns: &[Column]) -> Error {
     Error::conversion(format!("there is no column {which}; the columns are {names:?}"))
 }
 
-/// What picks a column in [`Row::get`]: a position from 0, or a name.
-pub trait ColumnIndex {
+/// What picks a column in [`Row::get`]: a position from 0, or a name. It is sealed.
+pub trait ColumnIndex: Locate {}
+
+impl ColumnIndex for usize {}
+impl ColumnIndex for &str {}
+impl ColumnIndex for &String {}
+
+/// Not exported, which seals [`ColumnIndex`].
+pub trait Locate {
     /// Where the column stands among `columns`.
-    #[doc(hidden)]
     fn position(&self, columns: &[Column]) -> Result<usize>;
 }
 
-impl ColumnIndex for usize {
+impl Locate for usize {
     fn position(&self, _: &[Column]) -> Result<usize> {
         Ok(*self)
     }
 }
 
-impl ColumnIndex for &str {
+impl Locate for &str {
     fn position(&self, columns: &[Column]) -> Result<usize> {
         let mut found = columns.iter().enumerate().filter(|(_, column)| column.name == *self);
         match (found.next(), found.next()) {
@@ -172,7 +176,7 @@ impl ColumnIndex for &str {
     }
 }
 
-impl ColumnIndex for &String {
+impl Locate for &String {
     fn position(&self, columns: &[Column]) -> Result<usize> {
         self.as_str().position(columns)
     }

@@ -203,4 +203,6 @@ fn json() {
     reads("[1, 2]", Json(vec![1, 2]));
     refuses::<Json<Vec<i32>>>("{}");
     refuses::<serde_json::Value>(Value::Null);
+    let error = Json::<Vec<i32>>::from_value(&r#"["hunter2"]"#.into()).unwrap_err().to_string();
+    assert!(error.contains("expected i32") && !error.contains("hunter2"), "{error}");
 }

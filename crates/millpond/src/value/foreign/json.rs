@@ -10,7 +10,10 @@ use crate::value::{FromValue, ToValue, Value};
 pub struct Json<T>(pub T);
 
 fn failed(what: &str, error: serde_json::Error) -> Error {
-    Error::conversion(format!("{what}: {error}")).with_source(error)
+    // serde quotes what it found before it says what it expected, and that may be a secret.
+    let said = error.to_string();
+    let why = said.rfind(", expected ").map_or(&*said, |at| &said[at + 2..]);
+    Error::conversion(format!("{what}: {why}")).with_source(error)
 }
 
 impl<T: Serialize> ToValue for Json<T> {
