@@ -26,3 +26,8 @@ pub fn printable(text: &str) -> String {
     };
     text.chars().map(escape).collect()
 }
+
+/// Escapes line ends too, so that a name cannot pass for a line of the report.
+pub fn one_line(text: &str) -> String {
+    printable(text).replace('\n', "\\n")
+}

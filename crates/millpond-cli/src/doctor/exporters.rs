@@ -7,7 +7,7 @@ use anyhow::Result;
 use millpond::{Activity, Interval};
 use prometheus_parse::{Scrape, Value};
 
-use super::record::one_line;
+use crate::output::one_line;
 
 const UPTIME: &str = "uptime_seconds";
 

@@ -87,7 +87,7 @@ pub async fn run(args: Args) -> Result<Verdict> {
 async fn examine(url: &str, report: &mut Report) -> Result<()> {
     // With no minimum, the pool reads the URL and connects only when asked to.
     let db = Db::builder(url).min_size(0).min_idle(0).acquire_timeout(QUERY_TIMEOUT).open()?;
-    let name = record::one_line(&db.settings().name);
+    let name = output::one_line(&db.settings().name);
     let outcome = match db.dialect() {
         Dialect::Postgres => postgres::examine(url, &db.settings(), report).await,
         Dialect::MySql => mysql::examine(&db, report).await,

@@ -5,9 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use millpond::Db;
 
-use super::record::{one_line, query};
+use super::record::query;
 use super::report::Report;
 use super::{QUERY_TIMEOUT, in_time, server};
+use crate::output::one_line;
 
 const SETTINGS: &str = "SELECT version() AS version, @@global.max_connections AS max_connections,
     @@global.wait_timeout AS wait_timeout";

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use millpond::tokio_postgres::Client;
 
-use super::postgres::query;
+use super::record::simple_query;
 use super::report::{ProxyPool, Report};
 use super::server;
 
@@ -11,10 +11,10 @@ use super::server;
 const WAIT_SECONDS: f64 = 0.1;
 
 pub async fn examine(client: &Client, report: &mut Report) -> Result<()> {
-    let pools = query(client, "SHOW POOLS").await?;
+    let pools = simple_query(client, "SHOW POOLS").await?;
     let clients: u64 =
         pools.iter().map(|pool| pool.count("cl_active") + pool.count("cl_waiting")).sum();
-    for row in query(client, "SHOW CONFIG").await? {
+    for row in simple_query(client, "SHOW CONFIG").await? {
         match row.text("key") {
             "pool_mode" => _ = report.facts.insert("pool_mode", row.text("value").into()),
             "max_client_conn" => {

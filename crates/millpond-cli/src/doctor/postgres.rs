@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use millpond::Settings;
-use millpond::tokio_postgres::{Client, SimpleQueryMessage};
+use millpond::tokio_postgres::Client;
 
-use super::record::Record;
+use super::record::{Record, simple_query};
 use super::report::Report;
 use super::{QUERY_TIMEOUT, in_time, pgbouncer, server};
 
@@ -34,7 +34,7 @@ const LOCK_WAITS: &str = "SELECT pid AS id, blocker, seconds FROM (
 pub async fn examine(url: &str, pool: &Settings, report: &mut Report) -> Result<()> {
     let client = in_time("the connect", millpond::connect_unpooled(url)).await??;
     // Only its answer tells PgBouncer's console from a database.
-    match query(&client, "SELECT 1").await {
+    match simple_query(&client, "SELECT 1").await {
         Err(error) if error.to_string().contains("SHOW HELP") => {
             return pgbouncer::examine(&client, report).await;
         }
@@ -67,21 +67,5 @@ pub async fn examine(url: &str, pool: &Settings, report: &mut Report) -> Result<
 /// reaches no other client of a pooler.
 async fn read(client: &Client, sql: &str) -> Result<Vec<Record>> {
     let millis = QUERY_TIMEOUT.as_millis();
-    query(client, &format!("SET LOCAL statement_timeout = {millis}; {sql}")).await
-}
-
-pub async fn query(client: &Client, sql: &str) -> Result<Vec<Record>> {
-    let replies = in_time("a query", client.simple_query(sql)).await?.map_err(|error| {
-        let message =
-            error.as_db_error().map_or_else(|| error.to_string(), |db| db.message().into());
-        anyhow!(super::record::one_line(&message))
-    })?;
-    let records = replies.iter().filter_map(|reply| {
-        let SimpleQueryMessage::Row(row) = reply else { return None };
-        let text = |index: usize| row.try_get(index).ok().flatten().map(str::to_owned);
-        Some(Record::new(
-            row.columns().iter().enumerate().map(|(i, column)| (column.name(), text(i))),
-        ))
-    });
-    Ok(records.collect())
+    simple_query(client, &format!("SET LOCAL statement_timeout = {millis}; {sql}")).await
 }

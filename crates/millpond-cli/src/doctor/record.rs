@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use millpond::tokio_postgres::{Client, SimpleQueryMessage};
 use millpond::{Conn, Value};
 
 use super::in_time;
+use crate::output::one_line;
 
 const LONGEST_SQL: usize = 120;
 const SECRET_WORDS: [&str; 8] =
@@ -16,7 +18,7 @@ pub struct Record(HashMap<String, String>);
 
 impl Record {
     /// A column named `query` holds another session's SQL.
-    pub fn new<'a>(cells: impl Iterator<Item = (&'a str, Option<String>)>) -> Self {
+    fn new<'a>(cells: impl Iterator<Item = (&'a str, Option<String>)>) -> Self {
         let cleaned = cells.filter_map(|(name, text)| {
             let name = name.to_lowercase();
             let text = if name == "query" { excerpt(&text?) } else { text? };
@@ -50,9 +52,21 @@ pub async fn query(conn: &mut Conn, sql: &str) -> Result<Vec<Record>> {
     Ok(records.collect())
 }
 
-/// Escapes line ends too, so that a name cannot pass for a line of the report.
-pub fn one_line(text: &str) -> String {
-    crate::output::printable(text).replace('\n', "\\n")
+/// Like [`query`], in PostgreSQL's simple protocol.
+pub async fn simple_query(client: &Client, sql: &str) -> Result<Vec<Record>> {
+    let replies = in_time("a query", client.simple_query(sql)).await?.map_err(|error| {
+        let message =
+            error.as_db_error().map_or_else(|| error.to_string(), |db| db.message().into());
+        anyhow!(one_line(&message))
+    })?;
+    let records = replies.iter().filter_map(|reply| {
+        let SimpleQueryMessage::Row(row) = reply else { return None };
+        let text = |index: usize| row.try_get(index).ok().flatten().map(str::to_owned);
+        Some(Record::new(
+            row.columns().iter().enumerate().map(|(i, column)| (column.name(), text(i))),
+        ))
+    });
+    Ok(records.collect())
 }
 
 /// The start of a statement, up to its first string: any string may be a password.

@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow, bail};
 use ureq::tls::TlsConfig;
 
 use super::PATIENCE;
-use super::record::one_line;
+use crate::output::one_line;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(3);
 const LARGEST_SCRAPE: u64 = 32 << 20;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use super::runner::Length;
+use super::plan::Length;
 
 /// Every pool size meets the same arrivals, so that chance does not tell them apart.
 const SEED: u64 = 1;

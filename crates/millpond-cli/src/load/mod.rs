@@ -4,7 +4,9 @@ mod args;
 mod arrivals;
 mod charts;
 mod headroom;
+mod hold;
 mod page;
+mod plan;
 mod report;
 mod runner;
 mod sample;
@@ -20,11 +22,13 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use crate::{Verdict, output};
 pub use args::Args;
+use plan::{Length, Pace, Plan};
 use report::{Report, Run, Skipped};
-use runner::{Job, Length, Pace, Plan};
+use runner::Job;
 use script::Source;
 use workload::Workload;
 
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Without one, an overloaded size would take as long as its queue to end.
 const DEADLINE_AT_A_RATE: Duration = Duration::from_secs(1);
 

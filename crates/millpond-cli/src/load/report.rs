@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::runner::Pace;
+use super::plan::Pace;
 use crate::output::printable;
 
 /// Throughput this close to the best counts as having stopped growing; closer is mostly noise.

@@ -1,6 +1,5 @@
 //! Drives requests through one pool and times them.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -8,10 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use millpond::{Error, ErrorKind, Stats};
-use serde::Serialize;
 use tokio::task::JoinSet;
 
 use super::arrivals;
+use super::plan::{Length, Pace, Plan};
 use super::report::Run;
 use super::tally::Tally;
 use super::workload::Target;
@@ -20,45 +19,6 @@ const REDRAW: Duration = Duration::from_millis(100);
 const BAR_STEPS: u64 = 1000;
 /// Bounds memory when requests arrive faster than they end.
 const MOST_UNDER_WAY: usize = 10_000;
-
-#[derive(Clone, Copy)]
-pub struct Plan {
-    pub pace: Pace,
-    pub length: Length,
-    pub deadline: Option<Duration>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Pace {
-    /// Workers, each of which sends a request when its last one ends.
-    Concurrency(usize),
-    /// Poisson arrivals a second.
-    Rate(f64),
-}
-
-#[derive(Clone, Copy)]
-pub enum Length {
-    Requests(u64),
-    /// No request starts after this time. Those under way are awaited and counted.
-    Time(Duration),
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.pace {
-            Pace::Concurrency(workers) => write!(f, "concurrency {workers}, ")?,
-            Pace::Rate(rate) => write!(f, "{rate} requests a second, ")?,
-        }
-        if let Some(deadline) = self.deadline {
-            write!(f, "deadline {deadline:?}, ")?;
-        }
-        match self.length {
-            Length::Requests(count) => write!(f, "{count} requests"),
-            Length::Time(time) => write!(f, "{}", humantime::format_duration(time)),
-        }
-    }
-}
 
 /// The run at one pool size.
 pub struct Job {

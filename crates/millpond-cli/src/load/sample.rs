@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use millpond::Db;
 use tempfile::TempDir;
 
-use super::workload::CLOSE_TIMEOUT;
+use super::CLOSE_TIMEOUT;
 
 const CUSTOMERS: i64 = 200;
 const ORDERS: i64 = 40_000;

@@ -11,7 +11,7 @@ use millpond::{Db, Dialect, Value};
 use sqlparser::dialect::{MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-use super::workload::hold;
+use super::hold::hold;
 
 const LARGEST_FILE: u64 = 1 << 20;
 

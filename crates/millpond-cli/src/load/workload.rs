@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use millpond::{Db, Dialect, ErrorKind, Manager, Pool, Stats};
 
+use super::CLOSE_TIMEOUT;
 use super::headroom::Headroom;
+use super::hold::hold;
 use super::sample::{self, Sample};
 use super::script::{Script, Source};
 use crate::output;
 
-pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const REACH_TIMEOUT: Duration = Duration::from_secs(4);
 const CAUSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Filling a pool is given up when no connection has opened for this long.
@@ -218,19 +219,4 @@ impl Target {
         }
         most
     }
-}
-
-/// Keeps `lease` for `time`. tokio's timer overshoots by a millisecond or two, which would swamp a
-/// short time and add up along a queue, so a thread sleeps the last stretch.
-pub async fn hold<L>(lease: L, time: Duration) {
-    const LAST_STRETCH: Duration = Duration::from_millis(2);
-    let start = Instant::now();
-    if let Some(coarse) = time.checked_sub(LAST_STRETCH) {
-        tokio::time::sleep(coarse).await;
-    }
-    let rest = move || time.saturating_sub(start.elapsed());
-    if !rest().is_zero() {
-        let _ = tokio::task::spawn_blocking(move || std::thread::sleep(rest())).await;
-    }
-    drop(lease);
 }
