@@ -24,7 +24,13 @@ pub fn count_up_to<const MOST: usize>(text: &str) -> Result<usize, String> {
 }
 
 pub fn sql(text: &str) -> Result<String, &'static str> {
-    if text.trim().is_empty() { Err("expected an SQL statement") } else { Ok(text.to_owned()) }
+    match text.trim() {
+        "" => Err("expected an SQL statement"),
+        word if word.ends_with(".sql") && !word.contains(char::is_whitespace) => {
+            Err("expected an SQL statement; --file reads a file")
+        }
+        _ => Ok(text.to_owned()),
+    }
 }
 
 /// Hides a misplaced connection string, which clap would quote with its password.

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod flags;
+mod input;
 mod load;
 mod output;
 mod size;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use millpond::{Activity, Interval};
-use prometheus_parse::{Scrape, Value};
+use prometheus_parse::{Sample, Scrape, Value};
 
 use crate::output::one_line;
 
@@ -27,9 +27,18 @@ pub struct Figures {
 }
 
 /// The pools in a scrape, by exporter and labels.
-pub fn pools(text: &str) -> Result<BTreeMap<(Exporter, String), Figures>> {
+pub type Pools = BTreeMap<(Exporter, String), Figures>;
+
+pub fn pools(text: &str) -> Result<Pools> {
     let mut pools = BTreeMap::<_, Figures>::new();
-    for sample in Scrape::parse(text.lines().map(|line| Ok(line.to_owned())))?.samples {
+    for (number, line) in (1..).zip(text.lines()) {
+        if Exporter::of(line.trim_start()).is_none() {
+            continue;
+        }
+        // The parser skips what it cannot read, and a figure that is missing would pass for zero.
+        let sample = sample(line).ok_or_else(|| {
+            anyhow!("line {number} is not a metric with a value; was it wrapped or cut short?")
+        })?;
         let (Value::Counter(value) | Value::Gauge(value) | Value::Untyped(value)) = sample.value
         else {
             continue;
@@ -57,6 +66,12 @@ pub fn pools(text: &str) -> Result<BTreeMap<(Exporter, String), Figures>> {
     }
     pools.retain(|(exporter, _), figures| figures.values.contains_key(exporter.max_size_name()));
     Ok(pools)
+}
+
+fn sample(line: &str) -> Option<Sample> {
+    let parse = |line: &str| Scrape::parse([Ok(line.to_owned())].into_iter()).ok()?.samples.pop();
+    // OpenMetrics may put an exemplar after the value.
+    parse(line).or_else(|| parse(line.rsplit_once(" # ")?.0))
 }
 
 /// On any other metric, a label `site` is the user's own and tells pools apart.

@@ -1,29 +1,27 @@
 //! Gives the library's verdict on each replica's pools, and adds the pools up.
 
-use anyhow::{Result, bail};
 use millpond::Diagnosis;
 
-use super::exporters::{self, Figures};
+use super::exporters::Figures;
 use super::report::{Pool, Report};
 use super::scrape::Replica;
 
-pub fn judge_replica(replica: &Replica, report: &mut Report) -> Result<()> {
-    let earlier = replica.before.as_deref().map(exporters::pools).transpose()?;
-    let later = exporters::pools(&replica.after)?;
-    if later.is_empty() {
-        bail!("{} has no pool's metrics: expected millpond_*, go_sql_* or pgxpool_*", replica.name);
-    }
+pub fn judge_replica(replica: &Replica, report: &mut Report) {
     let opening = Figures::default();
-    for (key @ (exporter, labels), after) in &later {
+    for (key @ (exporter, labels), after) in &replica.after {
         let name = format!("{labels} at {}", replica.name).trim_start_matches(" at ").to_owned();
-        let before = earlier.as_ref().and_then(|pools| pools.get(key));
+        let before = replica.before.as_ref().and_then(|pools| pools.get(key));
         let restarted = before.is_some_and(|before| after.restarted_since(before));
         let since = before.filter(|_| !restarted).unwrap_or(&opening);
         let interval = exporter.interval(since, after, replica.elapsed);
         let comparable = !interval.elapsed.is_zero() && (before.is_some() || after.tells_time());
 
-        let gap = if !comparable {
+        let gap = if replica.before.is_some() && before.is_none() {
+            Some("what changed, as the first scrape has no pool with these labels".to_owned())
+        } else if !comparable {
             Some("its waits and churn, which take two scrapes some time apart".to_owned())
+        } else if restarted && replica.is_saved {
+            Some("what came before its counters restarted; if they did not, the files are in the wrong order, or are two replicas' and need --separate".to_owned())
         } else if restarted {
             Some("what came before its counters restarted".to_owned())
         } else if before.is_none() {
@@ -61,7 +59,6 @@ pub fn judge_replica(replica: &Replica, report: &mut Report) -> Result<()> {
         }
         report.pools.push(Pool { name, max_size, in_use, all_clear });
     }
-    Ok(())
 }
 
 pub fn judge_fleet(limit: Option<u64>, report: &mut Report) {

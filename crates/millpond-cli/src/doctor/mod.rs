@@ -12,6 +12,7 @@ mod server;
 mod sqlite;
 
 use std::env;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -74,7 +75,7 @@ pub async fn run(args: Args) -> Result<Verdict> {
     }
     if !args.metrics.is_empty() {
         for replica in scrape::all(&args.metrics, args.separate, args.interval).await? {
-            metrics::judge_replica(&replica, &mut report)?;
+            metrics::judge_replica(&replica, &mut report);
         }
         let limit = args.max_connections.or(report.connections.as_ref().map(|seen| seen.usable));
         metrics::judge_fleet(limit, &mut report);
@@ -86,7 +87,11 @@ pub async fn run(args: Args) -> Result<Verdict> {
 
 async fn examine(url: &str, report: &mut Report) -> Result<()> {
     // With no minimum, the pool reads the URL and connects only when asked to.
-    let db = Db::builder(url).min_size(0).min_idle(0).acquire_timeout(QUERY_TIMEOUT).open()?;
+    let db = Db::builder(url).min_size(0).min_idle(0).acquire_timeout(QUERY_TIMEOUT).open();
+    let db = db.map_err(|error| match url.starts_with("http") || Path::new(url).is_file() {
+        true => anyhow!("{error}. If it is metrics, put --metrics before each file or address"),
+        false => error.into(),
+    })?;
     let name = output::one_line(&db.settings().name);
     let outcome = match db.dialect() {
         Dialect::Postgres => postgres::examine(url, &db.settings(), report).await,

@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(value_parser = flags::sql, allow_hyphen_values = true)]
     pub sql: Option<String>,
 
-    /// Read the SQL from a UTF-8 file
+    /// Read the SQL from a file
     #[arg(long, value_name = "FILE", group = "script")]
     pub file: Option<PathBuf>,
 

@@ -1,23 +1,42 @@
 //! The report as one HTML file that needs no network. It is never given the URL.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use html_escape::encode_text;
 
 use super::charts::{self, Shape};
 use super::report::{COLUMNS, Report, Run};
 
+const DOCTYPE: &str = "<!doctype html>";
+
 /// Leaves an earlier report as it is, and no empty file if the run fails.
 pub fn check_writable(path: &Path) -> Result<()> {
+    ensure!(
+        !holds_something_else(path),
+        "--html {} would overwrite a file that is not HTML; choose another name",
+        path.display()
+    );
     let probe = match File::create_new(path) {
         Ok(_) => fs::remove_file(path),
         Err(_) if path.exists() => File::options().append(true).open(path).map(drop),
         Err(error) => Err(error),
     };
     probe.map_err(|error| unwritable(path, error))
+}
+
+/// Such as the SQL or the database, which a slip of tab completion names.
+fn holds_something_else(path: &Path) -> bool {
+    let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let is_report = || {
+        let mut start = [0; DOCTYPE.len()];
+        File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == DOCTYPE.as_bytes()
+    };
+    let has_content = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
+    has_content && ending != "html" && ending != "htm" && !is_report()
 }
 
 pub fn write(path: &Path, report: &Report, summary: &str, sql: Option<&str>) -> Result<()> {
@@ -41,7 +60,7 @@ fn render(report: &Report, summary: &str, sql: Option<&str>) -> Result<String> {
     let rows: String = report.runs.iter().map(|run| row(report, run)).collect();
     let notes: String = report.notes().iter().map(|note| element("p", note)).collect();
     Ok(format!(
-        r#"<!doctype html>
+        r#"{DOCTYPE}
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">

@@ -1,7 +1,5 @@
 //! The user's SQL: read, split into statements, and given random parameters.
 
-use std::fs::File;
-use std::io::Read;
 use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 use std::time::Duration;
@@ -9,11 +7,23 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use millpond::{Db, Dialect, Value};
 use sqlparser::dialect::{MySqlDialect, PostgreSqlDialect, SQLiteDialect};
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
 use super::hold::hold;
+use crate::input;
 
-const LARGEST_FILE: u64 = 1 << 20;
+const LARGEST_FILE_MIB: u64 = 1;
+const OPENINGS: [&str; 6] = [
+    "BEGIN",
+    "BEGIN TRANSACTION",
+    "BEGIN WORK",
+    "START TRANSACTION",
+    // On SQLite every transaction is of this kind.
+    "BEGIN IMMEDIATE",
+    "BEGIN IMMEDIATE TRANSACTION",
+];
+const ENDINGS: [&str; 6] =
+    ["COMMIT", "COMMIT TRANSACTION", "COMMIT WORK", "END", "END TRANSACTION", "END WORK"];
 
 /// What the flags ask for, before the dialect is known.
 pub struct Source {
@@ -43,15 +53,8 @@ struct Piece {
 
 pub fn read(path: &Path) -> Result<String> {
     let name = path.display();
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+    let text = input::file(path, LARGEST_FILE_MIB)
         .map_err(|error| anyhow!("cannot read --file {name}: {error}"))?;
-    ensure!(bytes.len() as u64 <= LARGEST_FILE, "--file {name} is too large: the limit is 1 MiB");
-    // UTF-16 without a byte-order mark passes for UTF-8, but for its zeros.
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| anyhow!("--file {name} is not UTF-8 text; save it as UTF-8"))?;
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     ensure!(!text.trim().is_empty(), "--file {name} is empty");
     Ok(text)
 }
@@ -61,12 +64,7 @@ impl Script {
         let text = Text::new(source.sql.trim_start_matches('\u{feff}'));
         let pieces = text.split(dialect)?;
         let (body, in_transaction) = match pieces.as_slice() {
-            [first, body @ .., last]
-                if first.is(&["BEGIN", "BEGIN TRANSACTION", "START TRANSACTION"])
-                    && last.is(&["COMMIT", "END"]) =>
-            {
-                (body, true)
-            }
+            [first, body @ .., last] if first.is(&OPENINGS) && last.is(&ENDINGS) => (body, true),
             all => (all, all.len() > 1),
         };
         ensure!(!body.is_empty(), "the SQL holds no statement");
@@ -83,7 +81,12 @@ impl Script {
         }
         let is_used = |index: &usize| statements.iter().any(|next| next.binds.contains(index));
         if let Some(unused) = (0..binder.params).find(|index| !is_used(index)) {
-            bail!("--param number {} has no placeholder in the SQL", unused + 1);
+            let number = unused + 1;
+            let form =
+                if dialect == Dialect::MySql { "?".to_owned() } else { format!("${number}") };
+            bail!(
+                "--param number {number} has no placeholder in the SQL; on this database, write {form}"
+            );
         }
         Ok(Self { statements, params: source.params.clone(), hold: source.hold, in_transaction })
     }
@@ -131,6 +134,19 @@ impl<'a> Text<'a> {
         self.sql.get(place).unwrap_or_default()
     }
 
+    /// SQL pasted from a web page has no-break spaces, which a server's error shows as plain ones.
+    fn check_spaces(&self, next: &TokenWithSpan) -> Result<()> {
+        if let Token::Whitespace(Whitespace::Space) | Token::Word(Word { quote_style: None, .. }) =
+            next.token
+            && let written = self.slice(self.offset(next.span.start)..self.offset(next.span.end))
+            && let Some(space) = written.chars().find(|c| c.is_whitespace() && !c.is_ascii())
+        {
+            let (line, code) = (next.span.start.line, u32::from(space));
+            bail!("line {line}: U+{code:04X} only looks like a space; replace it with one");
+        }
+        Ok(())
+    }
+
     fn split(&self, dialect: Dialect) -> Result<Vec<Piece>> {
         let dialect: &dyn sqlparser::dialect::Dialect = match dialect {
             Dialect::MySql => &MySqlDialect {},
@@ -140,6 +156,7 @@ impl<'a> Text<'a> {
         let all = Tokenizer::new(dialect, self.sql).tokenize_with_location();
         let (mut pieces, mut tokens, mut start) = (Vec::new(), Vec::new(), 0);
         for next in all.map_err(|error| anyhow!("cannot read the SQL: {error}"))? {
+            self.check_spaces(&next)?;
             match next.token {
                 Token::Whitespace(_) => {}
                 Token::SemiColon => {
@@ -167,7 +184,11 @@ impl Piece {
 
     fn check(&self) -> Result<()> {
         let line = self.tokens.first().map_or(1, |first| first.span.start.line);
-        match self.words().first().map(String::as_str) {
+        let words = self.words();
+        match words.first().map(String::as_str) {
+            Some("ROLLBACK" | "ABORT") if !words.iter().any(|word| word == "TO") => bail!(
+                "line {line}: each request commits, so the SQL can roll back only to a savepoint"
+            ),
             Some("BEGIN" | "START" | "COMMIT" | "END") => bail!(
                 "line {line}: the statements run as one transaction, so a plain BEGIN and COMMIT \
                  can only enclose them all"

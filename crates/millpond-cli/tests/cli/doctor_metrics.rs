@@ -8,8 +8,8 @@ use std::{fs, thread};
 use millpond::{Db, Metrics};
 use testkit::{FaultProxy, NewConnections, Postgres, Server};
 
-use crate::Outcome;
 use crate::doctor::doctor;
+use crate::{Outcome, utf16};
 
 /// Answers two requests on loopback.
 fn serve(status: &'static str, page: impl Fn() -> String + Send + 'static) -> String {
@@ -139,7 +139,7 @@ async fn two_files_are_before_and_after() {
 async fn restarted_counters_count_from_zero() {
     let outcome = saved("", &[&[go(10, 90_000, 0), go(10, 700, 0)]]).await;
     assert!(outcome.evidence("pool-too-small").contains("700 callers"));
-    assert!(outcome.mentions("restarted"));
+    assert!(outcome.mentions("restarted") && outcome.mentions("wrong order"));
 }
 
 #[tokio::test]
@@ -177,4 +177,50 @@ async fn a_source_without_pool_metrics_is_refused() {
     doctor("--metrics missing.txt", &[]).await.expect_refusal("cannot read missing.txt");
     let outcome = doctor("--metrics", &[&serve("404 Not Found", String::new)]).await;
     assert!(!outcome.expect_refusal("404").mentions("hunter2"));
+}
+
+/// Compares a first scrape, saved as `before`, with a clean one that has 2,000 more waits.
+async fn with_before(before: impl AsRef<[u8]>) -> Outcome {
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second] = ["before.txt", "after.txt"].map(|name| folder.path().join(name));
+    fs::write(&first, before).unwrap();
+    fs::write(&second, go(10, 2500, 0)).unwrap();
+    let pair = format!("{},{}", first.display(), second.display());
+    doctor("--json --interval 10s --metrics", &[&pair]).await
+}
+
+#[tokio::test]
+async fn a_scrape_reads_the_same_however_it_was_saved() {
+    let clean = go(10, 500, 0);
+    for before in [
+        utf16(&clean),
+        clean.replace('\n', "\r").into(),
+        clean.replace("} 500", "} 500 # {trace_id=\"a\"} 1").into(),
+        format!("HTTP/1.1 200 OK\nContent-Type: text/plain\n\n{clean}").into(),
+    ] {
+        assert!(with_before(before).await.evidence("pool-too-small").contains("2000 callers"));
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_first_scrape_is_no_all_clear() {
+    let clean = go(10, 500, 0);
+    with_before("").await.expect_refusal("before.txt is empty");
+    with_before("404 page not found").await.expect_refusal("before.txt has no pool's metrics");
+    with_before(&utf16(&clean)[2..]).await.expect_refusal("before.txt: it is not UTF-8");
+    with_before(clean.replace("} 500", "}\n500")).await.expect_refusal("before.txt: line 4 ");
+    assert!(with_before(clean.replace("east", "west")).await.mentions("no pool with these labels"));
+}
+
+#[tokio::test]
+async fn a_source_in_the_wrong_form_gets_the_right_one() {
+    for (words, remedy) in [
+        ("--metrics 127.0.0.1:1/metrics", "starts with http://"),
+        ("--metrics http://127.0.0.1:1/a,http://127.0.0.1:1/b", "a --metrics of its own"),
+        ("http://127.0.0.1:1/metrics", "put --metrics before each"),
+        ("--metrics a.txt --metrics a.txt", "both before and after"),
+        ("--metrics Cargo.toml Cargo.toml", "put --metrics before each"),
+    ] {
+        doctor(words, &[]).await.expect_refusal(remedy);
+    }
 }

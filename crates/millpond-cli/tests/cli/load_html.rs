@@ -41,3 +41,16 @@ fn a_run_that_cannot_start_leaves_the_path_as_it_was() {
     fail();
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "earlier");
 }
+
+#[test]
+fn it_overwrites_a_report_but_no_other_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = ["checkout.sql", "report"].map(|name| folder.path().join(name));
+    let [sql, report] = paths.each_ref().map(|path| path.to_str().unwrap());
+    std::fs::write(sql, "SELECT count(*) FROM orders").unwrap();
+    let load = |html| run("load --requests 1 --pool-size 1", &["--file", sql, "--html", html]);
+    load(sql).expect_refusal("not HTML");
+    assert_eq!(std::fs::read_to_string(sql).unwrap(), "SELECT count(*) FROM orders");
+    load(report).expect_code(0);
+    load(report).expect_code(0);
+}

@@ -57,6 +57,12 @@ fn millpond(words: &str, whole: &[&str]) -> Command {
     command
 }
 
+/// As Windows PowerShell's `>` saves text.
+fn utf16(text: &str) -> Vec<u8> {
+    let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
 fn finish(command: &mut Command) -> Outcome {
     let output = command.output().unwrap();
     Outcome {
