@@ -1,5 +1,6 @@
 //! SQL texts, each classed once for the whole pool.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -13,8 +14,20 @@ const BUDGET: u64 = 8 << 20;
 /// What a text costs beyond its own bytes.
 const OVERHEAD: u64 = 256;
 
+const RECENT_PLACES: usize = 61;
+const LONGEST_RECENT: usize = 2048;
+
+/// A copy of a text, with the serial number of its [`Texts`].
+type Recent = Option<(u64, Arc<Text>)>;
+
+thread_local! {
+    /// So that threads which run the same statement write to no cache line in common.
+    static RECENT: RefCell<[Recent; RECENT_PLACES]> =
+        const { RefCell::new([const { None }; RECENT_PLACES]) };
+}
+
 /// One SQL text and its class.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Text {
     /// The SQL as the user wrote it.
     pub sql: Arc<str>,
@@ -30,6 +43,7 @@ pub struct Texts {
     trusted: Vec<String>,
     known: Cache<Arc<str>, Arc<Text>, ByLength>,
     next_id: AtomicU64,
+    serial: u64,
 }
 
 #[derive(Clone)]
@@ -44,12 +58,30 @@ impl Weighter<Arc<str>, Arc<Text>> for ByLength {
 impl Texts {
     /// An empty set. `trusted` names functions that set no session state, in lower case.
     pub fn new(dialect: Dialect, trusted: Vec<String>) -> Self {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        let serial = SERIALS.fetch_add(1, Relaxed);
         let known = Cache::with_weighter(1024, BUDGET, ByLength);
-        Self { dialect, trusted, known, next_id: AtomicU64::new(0) }
+        Self { dialect, trusted, known, next_id: AtomicU64::new(0), serial }
     }
 
     /// The classed form of `sql`.
     pub fn get(&self, sql: &str) -> Arc<Text> {
+        // The same text mostly comes from the same address.
+        let place = (sql.as_ptr().addr() ^ sql.len()) % RECENT_PLACES;
+        let copy = RECENT.try_with(|recent| match &mut recent.borrow_mut()[place] {
+            Some((owner, text)) if *owner == self.serial && *text.sql == *sql => text.clone(),
+            place => {
+                let shared = self.shared(sql);
+                if sql.len() > LONGEST_RECENT {
+                    return shared;
+                }
+                place.insert((self.serial, Arc::new(Text::clone(&shared)))).1.clone()
+            }
+        });
+        copy.unwrap_or_else(|_| self.shared(sql))
+    }
+
+    fn shared(&self, sql: &str) -> Arc<Text> {
         self.known.get(sql).unwrap_or_else(|| {
             let class = classify(sql, self.dialect, &self.trusted);
             let id = self.next_id.fetch_add(1, Relaxed);
@@ -57,5 +89,26 @@ impl Texts {
             self.known.insert(text.sql.clone(), text.clone());
             text
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sql::class::Effect;
+
+    #[test]
+    fn a_text_is_known_by_its_content_and_its_pool_and_not_by_its_address() {
+        let wary = Texts::new(Dialect::Postgres, Vec::new());
+        let trusting = Texts::new(Dialect::Postgres, vec!["f".to_owned()]);
+        let mut sql = String::from("SELECT f()");
+        assert_eq!(trusting.get(&sql).class.effect, Effect::Clean);
+        let first = wary.get(&sql);
+        assert_eq!(first.class.effect, Effect::Unknown);
+
+        sql.replace_range(7..8, "g");
+        assert_eq!(&*wary.get(&sql).sql, "SELECT g()");
+        assert_ne!(wary.get(&sql).id, first.id);
+        assert_eq!(wary.get("SELECT f()").id, first.id);
     }
 }
