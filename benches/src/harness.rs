@@ -40,6 +40,16 @@ pub struct Shape {
     pub job: Option<&'static Job>,
 }
 
+impl Shape {
+    pub fn job(self) -> Result<&'static Job> {
+        Ok(self.job.ok_or("this shape has no job")?)
+    }
+
+    pub fn url(self) -> Result<&'static str> {
+        Ok(&self.job()?.url)
+    }
+}
+
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(job) = self.job {

@@ -44,7 +44,7 @@ pub struct Driven<C> {
 
 impl<C: Client> Subject for Driven<C> {
     async fn open(shape: Shape) -> Result<Self> {
-        let job = shape.job.ok_or("this shape has no job")?;
+        let job = shape.job()?;
         Ok(Self { client: C::open(&job.url, shape.size).await?, job })
     }
 

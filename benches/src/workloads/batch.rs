@@ -30,7 +30,7 @@ struct Inserts<const BATCHED: bool>(PgPool);
 
 impl<const BATCHED: bool> Subject for Inserts<BATCHED> {
     async fn open(shape: Shape) -> Result<Self> {
-        Ok(Self(PgPool::connect(&shape.job.ok_or("this shape has no job")?.url).await?))
+        Ok(Self(PgPool::connect(shape.url()?).await?))
     }
 
     async fn operate(&self, _: Shape) -> Result {

@@ -72,7 +72,7 @@ struct Ours {
 
 impl Subject for Ours {
     async fn open(shape: Shape) -> Result<Self> {
-        let job = shape.job.ok_or("this shape has no job")?;
+        let job = shape.job()?;
         let pool = filled(&job.url, shape.size).await?;
         let subscriber = (job.name == OBSERVED).then(|| {
             let metrics = Metrics::new();
@@ -123,7 +123,10 @@ fn deadpool(job: &Job, size: usize) -> Result<Pool> {
     let manager = if job.name == TLS {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(&Postgres::shared().certificates().ca)?)?;
-        let builder = rustls::ClientConfig::builder();
+        #[allow(deprecated, reason = "the provider that millpond uses")]
+        let provider = rustls::crypto::ring::default_provider().into();
+        let builder = rustls::ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?;
         let tls = builder.with_root_certificates(roots).with_no_client_auth();
         Manager::from_config(config, MakeRustlsConnect::new(tls), recycling)
     } else {
@@ -134,7 +137,7 @@ fn deadpool(job: &Job, size: usize) -> Result<Pool> {
 
 impl Subject for Theirs {
     async fn open(shape: Shape) -> Result<Self> {
-        let job = shape.job.ok_or("this shape has no job")?;
+        let job = shape.job()?;
         let pool = deadpool(job, shape.size)?;
         try_join_all((0..shape.size).map(|_| pool.get())).await?;
         Ok(Self { pool, job })

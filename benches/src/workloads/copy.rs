@@ -18,10 +18,6 @@ fn rows() -> impl Iterator<Item = (i64, &'static str)> {
     (0..1_000_000).map(|id| (id, "some text to carry along"))
 }
 
-fn url(shape: Shape) -> Result<&'static str> {
-    Ok(&shape.job.ok_or("this shape has no job")?.url)
-}
-
 pub fn run(effort: Effort) -> Result {
     let database = Postgres::shared().database();
     // Unlogged, so that the server's share of the time hides as little as it can.
@@ -39,7 +35,7 @@ struct Pooled(PgPool);
 
 impl Subject for Pooled {
     async fn open(shape: Shape) -> Result<Self> {
-        Ok(Self(PgPool::connect(url(shape)?).await?))
+        Ok(Self(PgPool::connect(shape.url()?).await?))
     }
 
     async fn operate(&self, _: Shape) -> Result {
@@ -53,7 +49,7 @@ struct Bare(Client);
 
 impl Subject for Bare {
     async fn open(shape: Shape) -> Result<Self> {
-        let (client, connection) = tokio_postgres::connect(url(shape)?, NoTls).await?;
+        let (client, connection) = tokio_postgres::connect(shape.url()?, NoTls).await?;
         tokio::spawn(connection);
         Ok(Self(client))
     }

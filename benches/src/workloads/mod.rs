@@ -4,6 +4,7 @@ mod acquire;
 mod batch;
 mod conditions;
 mod copy;
+mod integrations;
 mod mysql;
 mod pipelined;
 mod postgres;
@@ -25,6 +26,7 @@ pub const ALL: &[(&str, Run)] = &[
     ("wide", postgres::wide),
     ("conditions", conditions::run),
     ("copy", copy::run),
+    ("integrations", integrations::run),
     ("mysql", mysql::run),
     ("sqlite", sqlite::run),
     ("resilience", resilience::run),
