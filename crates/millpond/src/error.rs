@@ -132,7 +132,6 @@ impl Error {
     }
 
     /// Records a driver's proof that the statement never began. Nothing else allows a retry.
-    #[doc(hidden)]
     #[must_use]
     pub fn with_proof_not_run(mut self) -> Self {
         self.0.did_not_run = true;

@@ -1,4 +1,39 @@
-//! A connection pool for PostgreSQL, MySQL and SQLite.
+//! A connection pool for PostgreSQL, MySQL/MariaDB and SQLite, on tokio.
+//!
+//! | start from | for |
+//! |---|---|
+//! | [`Db`] | any of the three, chosen by its URL, with portable values and rows |
+//! | `PgPool`, `MySqlPool`, `SqlitePool` | one of them, with its driver's own types |
+//! | [`Pool`] and [`Manager`] | connections of any other kind |
+//!
+//! The first two are names for [`SqlPool`], whose page has their methods. [`SqlBuilder`] has the
+//! settings.
+//!
+//! ```no_run
+//! # async fn run() -> millpond::Result<()> {
+//! let db = millpond::Db::builder("postgres://app@localhost/shop").max_size(20).open()?;
+//! let mut tx = db.begin().await?;
+//! tx.execute("UPDATE stock SET count = count - $1 WHERE name = $2", (2, "oars")).await?;
+//! tx.commit().await?;
+//! let stock: Vec<(String, i64)> = db.query_as("SELECT name, count FROM stock", ()).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! # Promises
+//!
+//! 1. A borrower gets a clean connection: no open transaction, running statement, unread rows or
+//!    session state of an earlier one, wherever its future was dropped.
+//! 2. A connection counts against `max_size` from the dial until the server has let go of it.
+//! 3. A statement runs at most once. A write that may or may not have happened fails with
+//!    [`ErrorKind::OutcomeUnknown`].
+//! 4. An error says what is exhausted, who holds it, and for how long.
+//! 5. None of this costs a round trip on a busy, healthy pool.
+//!
+//! # Features
+//!
+//! None is on by default. The drivers are `postgres`, `mysql` and `sqlite`. For values there are
+//! `chrono`, `jiff`, `time`, `uuid`, `serde_json` and `rust_decimal`, and for stats `prometheus`
+//! and `serde`.
 
 mod db;
 mod drivers;
@@ -12,12 +47,11 @@ mod value;
 pub use db::{Conn, Db, Executor, Portable, Tx};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use observe::{
-    Closes, Diagnosis, Finding, Histogram, Hold, Interval, PoolSet, Stats, StatsSource, Timing,
-    diagnose,
+    Activity, Closes, Diagnosis, Finding, Histogram, Hold, Interval, PoolSet, Stats, StatsSource,
+    Timing, diagnose,
 };
 pub use pool::{
-    Activity, Condition, Holder, HookFuture, Lease, Manager, Pool, PoolBuilder, QueueOrder,
-    Settings,
+    Condition, Holder, HookFuture, Lease, Manager, Pool, PoolBuilder, QueueOrder, Settings,
 };
 pub use sql::driver::{self, Dialect, Done};
 pub use sql::handles::{
@@ -63,24 +97,22 @@ pub use drivers::sqlite::native::{Sqlite, SqliteConn, SqliteExecutor, SqlitePool
 pub use rusqlite;
 
 /// The examples in the manual, so that they are compiled.
-#[cfg(all(doctest, feature = "postgres", feature = "sqlite"))]
+#[cfg(all(doctest, feature = "postgres", feature = "sqlite", feature = "prometheus"))]
 mod manual {
-    #[doc = include_str!("../../../README.md")]
-    struct Readme;
-    #[doc = include_str!("../../../docs/diagnosing.md")]
-    struct Diagnosing;
-    #[doc = include_str!("../../../docs/queries.md")]
-    struct Queries;
-    #[doc = include_str!("../../../docs/settings.md")]
-    struct Settings;
-    #[doc = include_str!("../../../docs/sqlite.md")]
-    struct Sqlite;
+    macro_rules! pages {
+        ($($name:ident $path:literal)+) => {$(
+            #[doc = include_str!(concat!("../../../", $path))]
+            struct $name;
+        )+};
+    }
+
+    pages! {
+        Readme "README.md"
+        Diagnosing "docs/diagnosing.md"
+        Metrics "docs/metrics.md"
+        Postgres "docs/postgres.md"
+        Queries "docs/queries.md"
+        Settings "docs/settings.md"
+        Sqlite "docs/sqlite.md"
+    }
 }
-
-#[cfg(all(doctest, feature = "postgres"))]
-#[doc = include_str!("../../../docs/postgres.md")]
-struct PostgresGuide;
-
-#[cfg(all(doctest, feature = "prometheus"))]
-#[doc = include_str!("../../../docs/metrics.md")]
-struct MetricsGuide;

@@ -49,7 +49,7 @@ impl Holder {
     }
 }
 
-pub(super) fn line_of(site: Site) -> String {
+pub(crate) fn line_of(site: Site) -> String {
     format!("{}:{}", site.file(), site.line())
 }
 

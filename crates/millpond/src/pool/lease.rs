@@ -11,8 +11,8 @@ use super::cutoff::LONG_WAIT;
 use super::entry::Entry;
 use super::meter::Meter;
 use super::shared::Shared;
-use super::{Activity, Condition, Manager, Site};
-use crate::observe::{CloseReason, Timing};
+use super::{Condition, Manager, Site};
+use crate::observe::{Activity, CloseReason, Timing};
 
 /// A connection borrowed from a [`Pool`](crate::Pool). Dropping it gives the connection back,
 /// without blocking; if the thread is panicking, the connection is closed instead.

@@ -33,6 +33,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 pub use builder::PoolBuilder;
 pub(crate) use builder::setting_methods;
 pub use holders::Holder;
+pub(crate) use holders::line_of;
 pub use hooks::HookFuture;
 pub(crate) use hooks::Hooks;
 pub use lease::Lease;
@@ -44,7 +45,6 @@ pub(crate) use settings::{parse_choice, parse_count, parse_optional_time};
 use shared::Shared;
 
 use crate::error::{Error, ErrorKind, Result};
-pub use crate::observe::Activity;
 use crate::observe::{Observed, Recorders, Stats, StatsSource};
 
 /// The line of the user's code that asked for a connection.

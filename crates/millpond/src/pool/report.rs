@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use super::holders::{group, line_of};
 use super::shared::{Caller, Shared};
-use super::{Activity, Holder, Manager, Site};
+use super::{Holder, Manager, Site};
 use crate::error::{Error, ErrorKind};
 use crate::exchange::Refusal;
-use crate::observe::{Brief, Hold, Stats};
+use crate::observe::{Activity, Brief, Hold, Stats};
 
 /// This many waiters are searched for one that also holds a connection.
 const SEARCHED: usize = 1024;

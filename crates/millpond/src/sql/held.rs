@@ -1,4 +1,4 @@
-//! Running a call on one connection: what is refused, the deadline, and what an error means.
+//! Running a call on one connection: what is refused, and the deadline.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -12,10 +12,11 @@ use super::interrupt::GRACE;
 use super::lanes::Turn;
 use super::manager::{Common, SqlManager};
 use super::session::{SESSION_STATE_REMEDY, Session};
+use super::stakes::Stakes;
 use super::work::{Origin, Work};
 use crate::error::{Error, ErrorKind, Result};
-use crate::observe::quiet_span;
-use crate::pool::{Activity, Lease, Site};
+use crate::observe::{Activity, quiet_span};
+use crate::pool::{Lease, Site};
 
 /// How long past its deadline a write waits to learn whether it happened.
 const VERDICT_WAIT: Duration = Duration::from_millis(500);
@@ -381,62 +382,6 @@ impl Drop for Running<'_> {
             self.held.abandon();
         }
         self.held.report_idle();
-    }
-}
-
-/// What a statement may have made permanent by the time it fails or goes unanswered.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stakes {
-    /// It is a read, or its transaction has yet to commit.
-    None,
-    AllOrNothing,
-    Partial,
-}
-
-impl Stakes {
-    #[inline]
-    pub fn of(class: Class, in_transaction: bool) -> Self {
-        let commits = matches!(class.control, Control::Commit | Control::ImplicitCommit);
-        match commits || !(in_transaction || class.read_only) {
-            false => Self::None,
-            true if class.atomic => Self::AllOrNothing,
-            true => Self::Partial,
-        }
-    }
-
-    #[cold]
-    pub fn explain(self, error: Error) -> Error {
-        if self != Self::None && error.kind() == ErrorKind::ConnectionLost && !error.did_not_run() {
-            let context = "the outcome is unknown: the write was sent, and may have happened";
-            return error.recast(ErrorKind::OutcomeUnknown, context);
-        }
-        error
-    }
-
-    #[cold]
-    fn after_deadline(self, error: Error) -> Error {
-        match (error.kind(), self) {
-            (ErrorKind::Cancelled, Self::Partial) if !error.did_not_run() => error.recast(
-                ErrorKind::OutcomeUnknown,
-                "the outcome is unknown: the deadline passed, and part of the work may have been committed",
-            ),
-            (ErrorKind::Cancelled, _) => {
-                error.recast(ErrorKind::DeadlineExceeded, "the deadline passed, and nothing was written")
-            }
-            _ => error,
-        }
-    }
-
-    #[cold]
-    pub fn unanswered(self) -> Error {
-        if self == Self::None {
-            return Error::new(
-                ErrorKind::DeadlineExceeded,
-                "the deadline passed while the statement ran",
-            );
-        }
-        let message = "the outcome is unknown: the deadline passed after the write was sent, and it may have happened";
-        Error::new(ErrorKind::OutcomeUnknown, message)
     }
 }
 

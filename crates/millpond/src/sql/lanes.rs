@@ -89,17 +89,16 @@ impl Lanes {
 
     /// Says which lane the figures in a diagnosis are about.
     fn explain(&self, lane: &Pool<Turns>, error: Error, queued: bool) -> Error {
-        let kind = error.kind();
-        let was_full = match kind {
+        let was_full = match error.kind() {
             ErrorKind::AcquireTimeout | ErrorKind::DeadlineExceeded => queued,
             kind => kind == ErrorKind::Overloaded,
         };
         if !was_full || self.single.load(Relaxed) {
             error
         } else if std::ptr::eq(lane, &self.writer) {
-            error.recast(kind, "SQLite has one writer at any max_size, and it is in use")
+            error.context("SQLite has one writer at any max_size, and it is in use")
         } else {
-            error.recast(kind, "every SQLite reader is in use")
+            error.context("every SQLite reader is in use")
         }
     }
 

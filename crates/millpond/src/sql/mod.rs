@@ -11,6 +11,7 @@ pub(crate) mod options;
 mod session;
 pub(crate) mod settings;
 pub(crate) mod source;
+pub(crate) mod stakes;
 mod text;
 mod transaction;
 pub(crate) mod wire;

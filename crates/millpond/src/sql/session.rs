@@ -15,7 +15,7 @@ use super::options::Reset;
 use super::transaction::TxState;
 use super::wire::Wire;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Condition, Site};
+use crate::pool::{Condition, Site, line_of};
 
 pub(super) const SESSION_STATE_REMEDY: &str = "use SET LOCAL in a transaction or ALTER ROLE ... SET, \
      or set pool_proxy=session if the pooler is in session mode";
@@ -183,7 +183,7 @@ impl Session {
     pub(super) async fn clean(&mut self) -> Result<bool> {
         if matches!(self.stop().await, Status::InTransaction | Status::InFailedTransaction) {
             if let Some(site) = self.site.filter(|_| !self.tx.is_ours()) {
-                let site = format!("{}:{}", site.file(), site.line());
+                let site = line_of(site);
                 tracing::warn!(
                     site,
                     "the connection acquired at {site} came back inside a transaction that begin() did not open; it is rolled back"
@@ -226,10 +226,7 @@ impl Session {
                     "session_setup cannot work behind a transaction pooler: {SESSION_STATE_REMEDY}"
                 )));
             }
-            link.script(sql).await.map_err(|error| {
-                let kind = error.kind();
-                error.recast(kind, "session_setup failed")
-            })?;
+            link.script(sql).await.map_err(|error| error.context("session_setup failed"))?;
         }
         self.accept_state("session_setup").await
     }

@@ -13,8 +13,8 @@ use super::manager::{Common, SqlManager};
 use super::options::TxOptions;
 use super::work::{Origin, Work};
 use crate::error::{Error, ErrorKind, Result};
-use crate::observe::{Observed, Recorders, Stats, StatsSource};
-use crate::pool::{Activity, Pool, Settings, Site};
+use crate::observe::{Activity, Observed, Recorders, Stats, StatsSource};
+use crate::pool::{Pool, Settings, Site};
 
 /// How often a call moves to another connection. After the first death the rest are pinged before
 /// use, so more are seldom needed.

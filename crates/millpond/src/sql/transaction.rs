@@ -12,7 +12,7 @@ use super::options::TxOptions;
 use super::session::Session;
 use super::work::Command;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::Activity;
+use crate::observe::Activity;
 
 /// A connection that answered this lately is taken to be alive.
 const FRESH: Duration = Duration::from_millis(2);

@@ -88,7 +88,7 @@ fn check_items(items: &[Value], member: &Type, scratch: &mut BytesMut) -> Result
 /// The error is what follows "cannot send this as that".
 fn write_scalar(value: &Value, ty: &Type, out: &mut BytesMut) -> Result<(), &'static str> {
     use Value::{Array, Bool, Bytes, Date, Decimal, Float, Int, Json, Text, Time, UInt, Uuid};
-    use Value::{Timestamp, TimestampTz};
+    use Value::{LocalTimestamp, Timestamp, TimestampTz};
     match (value, ty) {
         (Text(text), _) | (Json(text), &Type::JSON | &Type::JSONB) => out.put(text.as_bytes()),
         (Int(number), &Type::INT8) => out.put_i64(*number),
@@ -108,9 +108,9 @@ fn write_scalar(value: &Value, ty: &Type, out: &mut BytesMut) -> Result<(), &'st
         }
         (Date(date), &Type::TIMESTAMP) => out.put_i64(micros(date.0.and_time(NaiveTime::MIN))),
         (Time(time), &Type::TIME) => out.put_i64(micros(EPOCH.date().and_time(time.0))),
-        (Timestamp(at), &Type::TIMESTAMP)
+        (Timestamp(at) | LocalTimestamp(at), &Type::TIMESTAMP)
         | (TimestampTz(at), &Type::TIMESTAMP | &Type::TIMESTAMPTZ) => out.put_i64(micros(at.0)),
-        (Date(_) | Timestamp(_), &Type::TIMESTAMPTZ) => {
+        (Date(_) | Timestamp(_) | LocalTimestamp(_), &Type::TIMESTAMPTZ) => {
             return Err(": it names no time zone; pass an instant, or cast the placeholder");
         }
         (Int(_) | UInt(_) | Float(_) | Decimal(_), &Type::NUMERIC)

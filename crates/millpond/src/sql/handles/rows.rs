@@ -8,9 +8,10 @@ use futures_util::stream::{FusedStream, Stream};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::error::Result;
-use crate::pool::Activity;
+use crate::observe::Activity;
 use crate::sql::driver::{Class, Dialect, Effect, Link, Status};
-use crate::sql::held::{Held, Stakes};
+use crate::sql::held::Held;
+use crate::sql::stakes::Stakes;
 use crate::value::Row;
 
 pub(crate) type PollItem<T> = fn(&mut dyn Link, &mut Context<'_>) -> Poll<Option<Result<T>>>;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::drivers::postgres::protocol::{DRIFTED, Frame, put, string};
 use crate::sql::driver::{Class, Control, Texts};
-use crate::sql::held::Stakes;
+use crate::sql::stakes::Stakes;
 use crate::sql::work::HARMLESS;
 
 /// The most bytes of a write's answer that wait for its commit.

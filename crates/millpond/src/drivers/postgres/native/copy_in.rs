@@ -45,10 +45,8 @@ pub(super) fn rows<R: ToCopyRow, E: Into<BoxError>>(
 ) -> impl Future<Output = Result<u64>> + Send {
     let mut index = 0_u64;
     let encode = move |row: R, columns: &Columns, out: &mut BytesMut| {
-        write_row(&row, columns, out).map_err(|error| {
-            let kind = error.kind();
-            error.recast(kind, format!("the row at index {index} cannot be copied"))
-        })?;
+        write_row(&row, columns, out)
+            .map_err(|error| error.context(format!("the row at index {index} cannot be copied")))?;
         index += 1;
         Ok(())
     };
