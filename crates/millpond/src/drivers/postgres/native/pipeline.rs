@@ -125,11 +125,16 @@ impl Pipeline<'_> {
         let pg = link(wire);
         let attempt = pg.attempt(error::Work::Harmless);
         let sqls = missing.iter().map(|&position| self.texts[position].0.text.sql.clone());
-        let prepares = pg.preparing.insert(prepare_all(pg.client.clone(), sqls.collect()).boxed());
-        let client = &pg.client;
+        let (client, parked) = (&pg.client, &mut pg.preparing);
+        let prepares = prepare_all(client.clone(), sqls.collect()).boxed();
+        let prepares = async {
+            let prepared = parked.insert(prepares).await;
+            // At once, or a drop during the `BEGIN` would leave a finished future to be polled.
+            *parked = None;
+            prepared
+        };
         let begun = async { if begin { client.batch_execute("BEGIN").await } else { Ok(()) } };
         let (begun, prepared) = join(begun, prepares).await;
-        pg.preparing = None;
         begun.map_err(|error| pg.explain(attempt, error).with_proof_not_run())?;
 
         let mut failures = Vec::new();

@@ -232,3 +232,16 @@ async fn a_dropped_begin_is_seen_and_a_cancel_never_hits_the_next_statement() {
         assert_eq!(link.status(), Status::Idle);
     }
 }
+
+#[tokio::test]
+async fn a_batch_dropped_during_its_begin_leaves_the_connection_usable() {
+    let database = Postgres::shared().database();
+    let pool = crate::PgPool::open(database.url()).unwrap();
+    let mut conn = pool.acquire().await.unwrap();
+    let mut batch = crate::Batch::new();
+    batch.add("SELECT 1", &[]);
+    // From now on it has nothing to prepare, so that is done before the BEGIN.
+    conn.batch(&batch).await.unwrap();
+    assert!(conn.batch(&batch).now_or_never().is_none());
+    assert_eq!(conn.batch(&batch).await.unwrap()[0].rows.len(), 1);
+}
