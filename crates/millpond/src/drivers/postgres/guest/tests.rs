@@ -1,6 +1,8 @@
 //! What a guest that is no more than a client can do, between the pool's own calls.
 
 use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::SinkExt;
@@ -74,4 +76,32 @@ async fn a_guest_copies_while_the_link_waits_for_a_turn() {
         conn.ping().await.unwrap();
     }
     assert_eq!(sum(&pool).await, 7);
+}
+
+#[tokio::test]
+async fn the_link_hears_its_reply_when_it_takes_over_a_readable_socket() {
+    enum Shared {}
+    impl Guest for Shared {
+        type Connection = Arc<Client>;
+
+        async fn open(client: Client) -> Result<Self::Connection, BoxError> {
+            Ok(Arc::new(client))
+        }
+
+        fn forget_statements(_: &mut Self::Connection) {}
+    }
+    let database = Postgres::shared().database();
+    let pool = PgPool::builder(database.url()).guest::<Shared>().open().unwrap();
+    let mut conn = pool.acquire().await.unwrap();
+    let guest = conn.guest_mut::<Shared>().unwrap().clone();
+    conn.script("LISTEN news").await.unwrap();
+    for _ in 0..3 {
+        // The guest has the turn, as it does after closing a statement late.
+        guest.batch_execute("").await.unwrap();
+        database.sql("NOTIFY news");
+        // The socket wakes the connection's task, which then finds the link's request as well.
+        tokio::task::yield_now().await;
+        let reply = tokio::time::timeout(Duration::from_secs(30), conn.script("SELECT 1")).await;
+        reply.unwrap().unwrap();
+    }
 }

@@ -75,6 +75,10 @@ impl AsyncWrite for End {
                 return Poll::Pending;
             }
             turns.holder = self.party;
+            let written = ready!(Pin::new(&mut turns.tap).poll_write(cx, bytes));
+            // It may be that neither has read in this poll, and then no reply would wake the task.
+            cx.waker().wake_by_ref();
+            return Poll::Ready(written);
         } else if self.party == Party::Guest && turns.wanted && !turns.tap.is_in_copy() {
             // What the link has queued, a rollback say, is older than what the guest sends now.
             ready!(Pin::new(&mut turns.tap).poll_flush(cx))?;
