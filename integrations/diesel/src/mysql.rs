@@ -10,7 +10,7 @@ use diesel::ConnectionError;
 use diesel::connection::{Instrumentation, InstrumentationEvent, get_default_instrumentation};
 use diesel::result::Error::DatabaseError;
 use diesel_async::pooled_connection::PoolableConnection;
-use diesel_async::{AnsiTransactionManager, AsyncMysqlConnection};
+use diesel_async::{AnsiTransactionManager, AsyncMysqlConnection, TransactionManager};
 use millpond::driver::{Effect, Texts};
 use millpond::{BoxError, Condition, Dialect, Lease, Manager, Pool};
 
@@ -91,6 +91,12 @@ where
     }
 
     async fn clean(&self, watched: &mut Watched<C>) -> Result<bool, BoxError> {
+        if AnsiTransactionManager::is_broken_transaction_manager(&mut watched.connection) {
+            tracing::warn!(
+                "a connection came back inside one of diesel's transactions; \
+                all that ran on it since that began is rolled back"
+            );
+        }
         let doubtful = watched.signs.running.load(Relaxed) || watched.signs.dirty.load(Relaxed);
         // After a dropped call, the driver would take its reply for that of the next.
         if doubtful || watched.is_unwatched() || watched.connection.is_broken() {

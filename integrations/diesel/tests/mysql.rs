@@ -105,6 +105,25 @@ async fn no_open_transaction_is_passed_on() {
 }
 
 #[tokio::test]
+async fn an_open_transaction_draws_a_warning() {
+    thread_local!(static WARNINGS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+    let count = || {
+        WARNINGS.set(WARNINGS.get() + 1);
+        std::io::sink()
+    };
+    tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(count).init();
+    let db = database();
+    let pool = pool(url(&db, db.port()));
+    pool.acquire().await.unwrap().transaction(async |conn| add(conn, 1).await).await.unwrap();
+    let mut conn = pool.acquire().await.unwrap();
+    assert_eq!(WARNINGS.get(), 0);
+    assert!(conn.transaction(async |conn| add(conn, 2).await).now_or_never().is_none());
+    drop(conn);
+    let _conn = pool.acquire().await.unwrap();
+    assert_eq!(WARNINGS.get(), 1);
+}
+
+#[tokio::test]
 async fn no_unread_reply_is_passed_on() {
     let db = database();
     let pool = pool(url(&db, db.port()));

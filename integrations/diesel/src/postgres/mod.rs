@@ -1,5 +1,7 @@
 //! PostgreSQL: diesel as the guest of millpond's own connections.
 
+mod hosted;
+mod trail;
 mod transaction;
 
 use std::ops::{Deref, DerefMut};
@@ -9,19 +11,21 @@ use diesel_async::{AsyncConnection, AsyncPgConnection};
 use millpond::tokio_postgres::Client;
 use millpond::{BoxError, Guest, Postgres, Result, SqlBuilder, StatsSource};
 
+use self::hosted::Hosted;
+
 enum Diesel {}
 
 impl Guest for Diesel {
-    type Connection = AsyncPgConnection;
+    type Connection = Hosted;
 
     // It also sets `client_encoding`, to what the login has asked for already.
     const RESTORE: &str = "SET TIME ZONE 'UTC'";
 
-    async fn open(client: Client) -> Result<AsyncPgConnection, BoxError> {
-        Ok(AsyncPgConnection::try_from(client).await?)
+    async fn open(client: Client) -> Result<Hosted, BoxError> {
+        Ok(Hosted::new(AsyncPgConnection::try_from(client).await?))
     }
 
-    fn forget_statements(connection: &mut AsyncPgConnection) {
+    fn forget_statements(Hosted { connection, .. }: &mut Hosted) {
         // Only a change of size empties the cache.
         connection.set_prepared_statement_cache_size(CacheSize::Disabled);
         connection.set_prepared_statement_cache_size(CacheSize::Unbounded);
@@ -87,9 +91,12 @@ const HOSTED: &str = "each connection of the pool has diesel as its guest";
 impl PgConn {
     fn new(conn: millpond::PgConn) -> Self {
         let mut conn = Self(conn);
-        // The pool has rolled back what the last borrower left open, which diesel cannot know.
-        conn.forget_transaction();
+        conn.hosted().begin_lease();
         conn
+    }
+
+    fn hosted(&mut self) -> &mut Hosted {
+        self.0.guest_mut::<Diesel>().expect(HOSTED)
     }
 
     /// Exempts this lease from leak reports.
@@ -108,12 +115,12 @@ impl Deref for PgConn {
     type Target = AsyncPgConnection;
 
     fn deref(&self) -> &AsyncPgConnection {
-        self.0.guest::<Diesel>().expect(HOSTED)
+        self.0.guest::<Diesel>().expect(HOSTED).lend()
     }
 }
 
 impl DerefMut for PgConn {
     fn deref_mut(&mut self) -> &mut AsyncPgConnection {
-        self.0.guest_mut::<Diesel>().expect(HOSTED)
+        self.hosted().lend_mut()
     }
 }

@@ -4,17 +4,15 @@
 use std::num::NonZeroU32;
 
 use diesel::result::Error;
-use diesel_async::{
-    AnsiTransactionManager as Ansi, AsyncConnection, SimpleAsyncConnection, TransactionManager,
-};
-use futures_util::FutureExt;
+use diesel_async::pg::TransactionBuilder;
+use diesel_async::{AnsiTransactionManager as Ansi, AsyncPgConnection, TransactionManager};
 
 use super::PgConn;
 
 impl PgConn {
-    /// Runs `body` in a transaction, or under a savepoint, as [`AsyncConnection::transaction`]
-    /// does. If the future is dropped, the transaction is rolled back; if it was a savepoint, the
-    /// transaction around it cannot commit.
+    /// Runs `body` in a transaction, or under a savepoint, as diesel's `transaction` does. If the
+    /// future is dropped, the transaction is rolled back; if it was a savepoint, the transaction
+    /// around it fails.
     pub async fn transaction<R, E, F>(&mut self, body: F) -> Result<R, E>
     where
         F: AsyncFnOnce(&mut Self) -> Result<R, E>,
@@ -26,13 +24,23 @@ impl PgConn {
         result
     }
 
+    /// diesel's [`AsyncPgConnection::build_transaction`]. If the future of its `run` is dropped,
+    /// the transaction is rolled back when the lease is dropped or next used.
+    pub fn build_transaction(&mut self) -> TransactionBuilder<'_, AsyncPgConnection> {
+        self.hosted().lend_to_builder().build_transaction()
+    }
+
     async fn run<R, E: From<Error>>(
         &mut self,
         body: impl AsyncFnOnce(&mut Self) -> Result<R, E>,
     ) -> Result<R, E> {
         Ansi::begin_transaction(&mut **self).await?;
+        let depth = self.depth()?;
         let result = body(self).await;
-        if result.is_ok() {
+        if self.depth() != Ok(depth) {
+            // diesel would end the savepoint that the body left open, and call that a commit.
+            return result.and(Err(Error::BrokenTransactionManager.into()));
+        } else if result.is_ok() {
             Ansi::commit_transaction(&mut **self).await?;
         } else {
             // The body's error says why. If this fails too, the scope sees to it.
@@ -43,10 +51,6 @@ impl PgConn {
 
     fn depth(&mut self) -> Result<Option<NonZeroU32>, Error> {
         Ansi::transaction_manager_status_mut(&mut **self).transaction_depth()
-    }
-
-    pub(super) fn forget_transaction(&mut self) {
-        *self.transaction_state() = Ansi::default();
     }
 }
 
@@ -60,15 +64,10 @@ struct Scope<'a> {
 
 impl Drop for Scope<'_> {
     fn drop(&mut self) {
-        if self.ended && self.conn.depth() == Ok(self.outer) {
+        let hosted = self.conn.hosted();
+        if self.ended && hosted.depth() == Ok(self.outer) {
             return;
         }
-        if self.outer.is_some() {
-            Ansi::transaction_manager_status_mut(&mut **self.conn).set_in_error();
-        } else {
-            // The first poll queues it, ahead of whatever is sent next.
-            let _ = self.conn.batch_execute("ROLLBACK").now_or_never();
-            self.conn.forget_transaction();
-        }
+        if self.outer.is_some() { hosted.give_up() } else { hosted.roll_back() }
     }
 }

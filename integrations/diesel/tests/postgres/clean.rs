@@ -143,3 +143,31 @@ async fn behind_pgbouncer_state_is_refused_and_statements_follow() {
     }
     assert_eq!((ids(&db).as_str(), sessions.len()), ("0,1,2,3", 2));
 }
+
+#[tokio::test]
+async fn a_query_dropped_before_it_left_is_cancelled_too() {
+    both_ways(async |_, pool| {
+        diesel::define_sql_function!(fn pg_sleep(seconds: diesel::sql_types::Double) -> Text);
+        let mut conn = pool.acquire().await.unwrap();
+        // Once it is prepared, the first poll queues the statement itself.
+        diesel::select(pg_sleep(0.0)).execute(&mut conn).await.unwrap();
+        assert!(diesel::select(pg_sleep(600.0)).execute(&mut conn).now_or_never().is_none());
+        let next = timeout(PATIENCE, text(&mut conn, "'next'")).await;
+        assert_eq!(next.unwrap().unwrap(), "next");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_borrowers_instrumentation_ends_with_its_lease() {
+    let pool = pool(database().url(), 1);
+    let (events, heard) = std::sync::mpsc::channel();
+    let mut conn = pool.acquire().await.unwrap();
+    conn.set_instrumentation(move |_: diesel::connection::InstrumentationEvent<'_>| {
+        events.send(()).unwrap();
+    });
+    conn.batch_execute("SELECT 1").await.unwrap();
+    drop(conn);
+    pool.acquire().await.unwrap().batch_execute("SELECT 2").await.unwrap();
+    assert_eq!((heard.try_iter().count(), pool.stats().connects), (2, 1));
+}

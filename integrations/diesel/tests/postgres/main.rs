@@ -1,5 +1,6 @@
 //! diesel on PostgreSQL, directly and through PgBouncer.
 
+mod abandoned;
 mod clean;
 mod outcomes;
 mod statements;

@@ -153,6 +153,10 @@ impl PgLink {
 
     /// Lays what the guest was waiting for open to a cancel, and returns whether there is any.
     pub(super) fn give_up_guest_work(&mut self) -> bool {
+        if self.raw {
+            // What it dropped a moment ago may still be queued.
+            self.pump.exact_status(None);
+        }
         let waiting = self.guest.as_ref().is_some_and(|guest| guest.awaits_answer());
         if waiting {
             self.seen.protocol().spare_nothing();
