@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::Location;
 
-use millpond::{ErrorKind, HookFuture, Settings};
+use millpond::{ErrorKind, HookFuture, Reset, Settings};
 use sqlx::{Connection, Database, Result};
 
 use crate::error::wrap;
@@ -20,6 +20,7 @@ pub type Options<DB> = <<DB as Database>::Connection as Connection>::Options;
 pub struct Builder<DB: Backend> {
     options: millpond::Result<Options<DB>>,
     settings: Settings,
+    reset: Reset,
     after_connect: Option<Hook<DB>>,
     before_acquire: Option<Hook<DB>>,
     after_release: Option<Hook<DB>>,
@@ -35,6 +36,7 @@ impl<DB: Backend> Builder<DB> {
         Self {
             options,
             settings,
+            reset: Reset::WhenNeeded,
             after_connect: None,
             before_acquire: None,
             after_release: None,
@@ -54,13 +56,24 @@ impl<DB: Backend> Builder<DB> {
         let mut builder = Self::new(url.parse().map_err(|error: sqlx::Error| {
             millpond::Error::new(ErrorKind::Config, format!("sqlx cannot read the URL: {error}"))
         }));
-        let applied = form_urlencoded::parse(ours.join("&").as_bytes())
-            .try_for_each(|(key, value)| builder.settings.set(&key, &value));
+        let applied =
+            form_urlencoded::parse(ours.join("&").as_bytes()).try_for_each(|(key, value)| {
+                match &*key {
+                    "pool_reset" => value.parse().map(|reset| builder.reset = reset),
+                    _ => builder.settings.set(&key, &value),
+                }
+            });
         builder.options = builder.options.and_then(|options| applied.map(|()| options));
         builder
     }
 
     millpond::setting_methods!();
+
+    /// With `Always`, a plain read on the pool is followed by a reset too, in case a view sets state.
+    pub fn reset(mut self, reset: Reset) -> Self {
+        self.reset = reset;
+        self
+    }
 
     /// Sets up each new connection, within `connect_timeout`. The session state that it sets is
     /// there for every borrower. To that end, on PostgreSQL it also runs after each reset.
@@ -118,7 +131,7 @@ impl<DB: Backend> Builder<DB> {
                 _ => Box::pin(async { Ok(()) }),
             });
         }
-        builder.open().map(Pool::new).map_err(wrap)
+        builder.open().map(|pool| Pool::new(pool, self.reset)).map_err(wrap)
     }
 
     /// Opens the pool, and waits for its first connection.

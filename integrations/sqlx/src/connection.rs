@@ -40,6 +40,15 @@ impl<DB: Backend> PoolConnection<DB> {
         Self(self.0.long_lived())
     }
 
+    pub(crate) fn is_used(&self) -> bool {
+        self.0.used
+    }
+
+    /// Spares the connection its reset.
+    pub(crate) fn mark_unused(&mut self) {
+        self.0.used = false;
+    }
+
     /// Gives the connection in the form that a transaction can own. The lease lasts until that is
     /// dropped.
     pub(crate) fn lend(self) -> sqlx::pool::PoolConnection<DB> {

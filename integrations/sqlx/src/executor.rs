@@ -39,18 +39,25 @@ where
         self,
         query: E,
     ) -> BoxStream<'e, Result<Either<DB::QueryResult, DB::Row>>> {
-        let connection = Pool::acquire(self);
+        let (query, connection) = (Parts::of(query, self), Pool::acquire(self));
         Box::pin(async_stream::stream! {
             // The lease ends before the error is seen: the stream may not be polled again.
-            let error = match connection.await {
+            let error = match async { Ok((query?, connection.await?)) }.await {
                 Err(error) => error,
-                Ok(mut connection) => {
+                Ok((query, mut connection)) => {
+                    let stays_clean = query.only_reads && !connection.is_used();
                     let mut steps = connection.fetch_many(query);
                     loop {
                         match steps.next().await {
                             Some(Ok(step)) => yield Ok(step),
                             Some(Err(error)) => break error,
-                            None => return,
+                            None => {
+                                drop(steps);
+                                if stays_clean {
+                                    connection.mark_unused();
+                                }
+                                return;
+                            }
                         }
                     }
                 }
@@ -64,17 +71,20 @@ where
         self,
         query: E,
     ) -> BoxFuture<'e, Result<Option<DB::Row>>> {
-        let connection = Pool::acquire(self);
+        let (query, connection) = (Parts::of(query, self), Pool::acquire(self));
         Box::pin(async move {
-            let query = Parts::<DB>::of(query)?;
-            let mut connection = connection.await?;
-            if DB::first_row_is_final(query.sql.as_str()) {
-                return connection.fetch_optional(query).await;
+            let (query, mut connection) = (query?, connection.await?);
+            let stays_clean = query.only_reads && !connection.is_used();
+            let row = if DB::first_row_is_final(query.sql.as_str()) {
+                connection.fetch_optional(query).await?
+            } else {
+                let rows = connection.fetch(query);
+                rows.try_fold(None, |first, row| ready(Ok(first.or(Some(row))))).await?
+            };
+            if stays_clean {
+                connection.mark_unused();
             }
-            connection
-                .fetch(query)
-                .try_fold(None, |first, row| ready(Ok(first.or(Some(row)))))
-                .await
+            Ok(row)
         })
     }
 
@@ -165,15 +175,20 @@ struct Parts<DB: Database> {
     arguments: Option<DB::Arguments>,
     persistent: bool,
     sql: SqlStr,
+    only_reads: bool,
 }
 
-impl<DB: Database> Parts<DB> {
-    fn of<'q>(mut query: impl Execute<'q, DB>) -> Result<Self> {
+impl<DB: Backend> Parts<DB> {
+    fn of<'q>(mut query: impl Execute<'q, DB>, pool: &Pool<DB>) -> Result<Self> {
+        let statement = query.statement().cloned();
+        let arguments = query.take_arguments().map_err(Error::Encode)?;
+        let (persistent, sql) = (query.persistent(), query.sql());
         Ok(Self {
-            statement: query.statement().cloned(),
-            arguments: query.take_arguments().map_err(Error::Encode)?,
-            persistent: query.persistent(),
-            sql: query.sql(),
+            statement,
+            arguments,
+            persistent,
+            only_reads: pool.only_reads(sql.as_str()),
+            sql,
         })
     }
 }

@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::panic::Location;
+use std::sync::Arc;
 use std::time::Duration;
 
-use millpond::{Holder, Settings, Stats, StatsSource};
+use millpond::driver::{Control, Effect, Texts};
+use millpond::{Holder, Reset, Settings, Stats, StatsSource};
 use sqlx::{Result, SqlSafeStr, SqlStr, Transaction};
 
 use crate::error::wrap;
@@ -18,11 +20,25 @@ type Site = &'static Location<'static>;
 pub struct Pool<DB: Backend> {
     inner: millpond::Pool<Connector<DB>>,
     site: Option<Site>,
+    /// `None` if every statement is followed by a reset.
+    texts: Option<Arc<Texts>>,
 }
 
 impl<DB: Backend> Pool<DB> {
-    pub(crate) fn new(inner: millpond::Pool<Connector<DB>>) -> Self {
-        Self { inner, site: None }
+    pub(crate) fn new(inner: millpond::Pool<Connector<DB>>, reset: Reset) -> Self {
+        let texts = (reset != Reset::Always).then(|| Arc::new(Texts::new(DB::DIALECT, Vec::new())));
+        Self { inner, site: None, texts }
+    }
+
+    /// Whether `sql`, once it has succeeded, has left the session as it was. A write might not,
+    /// through a trigger.
+    pub(crate) fn only_reads(&self, sql: &str) -> bool {
+        self.texts.as_ref().map(|texts| texts.get(sql).class).is_some_and(|class| {
+            class.read_only
+                && class.effect == Effect::Clean
+                && class.control == Control::None
+                && !class.copies
+        })
     }
 
     /// Starts to describe a pool. The URL is sqlx's, plus millpond's `pool_*` parameters and
@@ -59,7 +75,7 @@ impl<DB: Backend> Pool<DB> {
     #[track_caller]
     #[must_use]
     pub fn here(&self) -> Self {
-        Self { inner: self.inner.clone(), site: Some(self.site.unwrap_or(Location::caller())) }
+        Self { site: Some(self.site.unwrap_or(Location::caller())), ..self.clone() }
     }
 
     /// Leases a connection, waiting in turn for up to `acquire_timeout`.
@@ -167,7 +183,7 @@ impl<DB: Backend> From<&Pool<DB>> for StatsSource {
 
 impl<DB: Backend> Clone for Pool<DB> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), site: self.site }
+        Self { inner: self.inner.clone(), site: self.site, texts: self.texts.clone() }
     }
 }
 

@@ -1,6 +1,10 @@
 //! Choices that users make and drivers carry out.
 
 use std::fmt;
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+use crate::pool::parse_choice;
 
 /// What stands between the pool and the server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +32,16 @@ pub enum Reset {
     WhenNeeded,
     /// After every lease, for schemas whose triggers or views set session state.
     Always,
+}
+
+/// Reads the value of `pool_reset`.
+impl FromStr for Reset {
+    type Err = Error;
+
+    fn from_str(value: &str) -> Result<Self> {
+        let resets = [("when-needed", Self::WhenNeeded), ("always", Self::Always)];
+        parse_choice("pool_reset", value, &resets)
+    }
 }
 
 /// How far a transaction is kept apart from others.

@@ -51,10 +51,7 @@ impl SqlSettings {
                 ];
                 self.proxy = parse_choice(key, value, &proxies)?;
             }
-            "pool_reset" => {
-                let resets = [("when-needed", Reset::WhenNeeded), ("always", Reset::Always)];
-                self.reset = parse_choice(key, value, &resets)?;
-            }
+            "pool_reset" => self.reset = value.parse()?,
             "pool_trust_functions" => self.trust(value.split(',')),
             _ => return Ok(false),
         }

@@ -10,6 +10,7 @@ mod sqlite;
 use std::io;
 use std::time::Duration;
 
+use millpond::Dialect;
 use sqlx::error::DatabaseError;
 use sqlx::{Connection, Database, Error, Result};
 use tokio::time::timeout;
@@ -28,6 +29,9 @@ impl<DB: Driver> Backend for DB {}
 pub trait Driver: Database {
     /// What a new session was like, and how to find it on the server.
     type Baseline: Send + Sync + 'static;
+
+    /// How its SQL is classed.
+    const DIALECT: Dialect;
 
     /// Whether a reset takes the session back to before the `after_connect` hook.
     const RESET_UNDOES_SETUP: bool = false;

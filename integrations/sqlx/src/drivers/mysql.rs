@@ -56,6 +56,8 @@ async fn attempt(connection: &mut MySqlConnection, sql: &str) -> Result<Option<V
 impl Driver for MySql {
     type Baseline = Baseline;
 
+    const DIALECT: millpond::Dialect = millpond::Dialect::MySql;
+
     fn name(options: &MySqlConnectOptions) -> String {
         format!("{}/{}", options.get_host(), options.get_database().unwrap_or_default())
     }

@@ -29,6 +29,8 @@ pub struct Baseline {
 impl Driver for Postgres {
     type Baseline = Baseline;
 
+    const DIALECT: millpond::Dialect = millpond::Dialect::Postgres;
+
     const RESET_UNDOES_SETUP: bool = true;
 
     fn name(options: &PgConnectOptions) -> String {

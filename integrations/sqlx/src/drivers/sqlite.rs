@@ -36,6 +36,8 @@ pub struct Baseline {
 impl Driver for Sqlite {
     type Baseline = Baseline;
 
+    const DIALECT: millpond::Dialect = millpond::Dialect::Sqlite;
+
     fn name(options: &SqliteConnectOptions) -> String {
         options.get_filename().display().to_string()
     }

@@ -41,7 +41,8 @@ server_tests!();
 async fn a_reset_is_one_round_trip_and_keeps_the_statement_cache() {
     let database = database();
     let proxy = FaultProxy::start(database.port());
-    let pool = single::<Db>(&database.url_via(proxy.port())).ping_after_idle(LONG).open().unwrap();
+    let url = format!("{}&pool_reset=always", database.url_via(proxy.port()));
+    let pool = single::<Db>(&url).ping_after_idle(LONG).open().unwrap();
     let run = async || {
         sqlx::query("SELECT $1").bind(1).fetch_one(&pool).await.unwrap();
         at_rest(&pool).await;
@@ -53,6 +54,28 @@ async fn a_reset_is_one_round_trip_and_keeps_the_statement_cache() {
     drop(pool.acquire().await.unwrap());
     at_rest(&pool).await;
     assert_eq!(proxy.round_trips() - before, 2, "an unused connection was reset");
+}
+
+#[tokio::test]
+async fn only_a_plain_read_that_ends_well_goes_without_a_reset() {
+    let database = database();
+    let proxy = FaultProxy::start(database.port());
+    let pool = single::<Db>(&database.url_via(proxy.port())).ping_after_idle(LONG).open().unwrap();
+    pool.execute("CREATE TABLE notes (id int)").await.unwrap();
+    for (sql, expected) in [
+        ("SELECT count(*) FROM notes", 1),
+        ("INSERT INTO notes VALUES (1) RETURNING id", 2),
+        ("SELECT set_config('app.tenant', '7', false)", 2),
+        ("SELECT 1 / (id - 1) FROM notes", 2),
+    ] {
+        let _ = sqlx::query(sql).fetch_all(&pool).await;
+        at_rest(&pool).await;
+        let before = proxy.round_trips();
+        let _ = sqlx::query(sql).fetch_all(&pool).await;
+        let _ = sqlx::query(sql).fetch_one(&pool).await;
+        at_rest(&pool).await;
+        assert_eq!(proxy.round_trips() - before, 2 * expected, "{sql}");
+    }
 }
 
 #[tokio::test]
